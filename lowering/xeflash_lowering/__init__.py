@@ -1,0 +1,1 @@
+"""The xeflash compiler: a program in, an artifact out. It knows targets, but no device."""

@@ -1,0 +1,1 @@
+"""The IR: scalar expressions, programs of tensor operations, and kernels of tile statements."""

@@ -1,0 +1,49 @@
+"""Element types."""
+
+from enum import Enum
+from typing import Any
+
+import numpy as np
+
+
+class DType(Enum):
+    I1 = "i1"
+    I8 = "i8"
+    I16 = "i16"
+    I32 = "i32"
+    I64 = "i64"
+    INDEX = "index"  # never overflows, so the laws of algebra hold; stored as i64
+    F16 = "f16"
+    BF16 = "bf16"
+    F32 = "f32"
+    F64 = "f64"
+
+    def __str__(self) -> str:
+        return self.value
+
+    @property
+    def is_float(self) -> bool:
+        return self.value[0] != "i"
+
+    @property
+    def bits(self) -> int:
+        return 64 if self is DType.INDEX else int(self.value.lstrip("ibf"))
+
+    @property
+    def bytes(self) -> int:
+        return max(1, self.bits // 8)
+
+    @property
+    def numpy(self) -> np.dtype[Any]:
+        if self is DType.BF16:
+            import ml_dtypes  # slow to import
+
+            bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+            return bfloat16
+        if self is DType.I1:
+            return np.dtype(bool)
+        return np.dtype(f"{self.value[0]}{self.bytes}")
+
+
+I1, I8, I16, I32, I64, INDEX, F16, BF16, F32, F64 = DType
+HALVES = (F16, BF16)

@@ -1,0 +1,375 @@
+"""Scalar expressions over named axes: the one language that every stage is written in.
+
+    out[i, d] = sum(j) exp(s[i, j] - m[i]) * v[j, d]
+
+Nodes are immutable and interned, so equal expressions are the same object, `is` compares them,
+and a shared subexpression is computed once. An expression stands for a whole tile of values, one
+for each point of the axes that it `varies` with. Broadcasting is therefore implicit, and inlining,
+splitting and tiling are all substitution.
+
+Build operations with Python's operators or `scalar.op`, which simplify. Interning is the only
+thing that the constructors here do.
+"""
+
+from __future__ import annotations
+
+import itertools
+import threading
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal, Self, TypeAlias
+from weakref import WeakValueDictionary
+
+from .dtypes import I1, INDEX, DType
+
+Operand: TypeAlias = "Expr | int | float"
+Space: TypeAlias = Literal["global", "local", "private", "tile"]
+
+_serials = itertools.count()
+_interned: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
+_interning = threading.Lock()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tensor:
+    """An array, known by identity. A "tile" is an SSA value, and the other spaces are memory."""
+
+    name: str
+    dtype: DType
+    shape: tuple[Expr, ...]
+    space: Space = "global"
+
+    def __getitem__(self, indices: Expr | int | tuple[Expr | int, ...]) -> Load:
+        indices = indices if isinstance(indices, tuple) else (indices,)
+        return Load(self, tuple(map(as_index, indices)))
+
+    def __repr__(self) -> str:
+        return f"{self.name}<{'x'.join(map(str, (*self.shape, self.dtype)))}>"
+
+
+@dataclass(frozen=True, eq=False)
+class Slot:
+    """The name of one value that a `Fold` carries."""
+
+    name: str
+    dtype: DType
+
+
+class Expr:
+    """
+    Attributes:
+        children: The operands, in the order that `rewrite.rebuild` takes them back.
+        free: Every unbound axis, size and slot that occurs in the expression.
+        varies: Those that its value can change with: fewer only where it holds a `Result`.
+        serial: The order of creation, for sorting.
+    """
+
+    dtype: DType
+    children: tuple[Expr, ...]
+    free: frozenset[Symbol]
+    varies: frozenset[Symbol]
+    serial: int
+
+    @classmethod
+    def _new(cls, dtype: DType, children: tuple[Expr, ...] = (), **fields: Any) -> Self:
+        node = object.__new__(cls)
+        node.__dict__.update(fields, dtype=dtype, children=children)
+        node.serial = next(_serials)
+        node.free = frozenset().union(*(child.free for child in children))
+        node.varies = frozenset().union(*(child.varies for child in children))
+        node._bind()
+        return node
+
+    @classmethod
+    def _intern(cls, dtype: DType, children: tuple[Expr, ...] = (), **fields: Any) -> Self:
+        key = (cls, dtype, children, *fields.values())
+        with _interning:
+            node: Self | None = _interned.get(key)
+            if node is None:
+                node = _interned[key] = cls._new(dtype, children, **fields)
+        return node
+
+    def _bind(self) -> None:
+        """Correct `free` and `varies` in a node that names or binds a symbol."""
+
+    def __bool__(self) -> bool:
+        raise TypeError(f"{self} has no truth value at compile time")
+
+    def __add__(self, other: Operand) -> Expr:
+        return _op("add", self, other)
+
+    def __radd__(self, other: Operand) -> Expr:
+        return _op("add", other, self)
+
+    def __sub__(self, other: Operand) -> Expr:
+        return _op("sub", self, other)
+
+    def __rsub__(self, other: Operand) -> Expr:
+        return _op("sub", other, self)
+
+    def __mul__(self, other: Operand) -> Expr:
+        return _op("mul", self, other)
+
+    def __rmul__(self, other: Operand) -> Expr:
+        return _op("mul", other, self)
+
+    def __truediv__(self, other: Operand) -> Expr:
+        return _op("div", self, other)
+
+    def __rtruediv__(self, other: Operand) -> Expr:
+        return _op("div", other, self)
+
+    def __floordiv__(self, other: Operand) -> Expr:
+        return _op("floordiv", self, other)
+
+    def __mod__(self, other: Operand) -> Expr:
+        return self - self // other * other
+
+    def __neg__(self) -> Expr:
+        return _op("neg", self)
+
+    def __lt__(self, other: Operand) -> Expr:
+        return _op("lt", self, other)
+
+    def __le__(self, other: Operand) -> Expr:
+        return _op("le", self, other)
+
+    def __gt__(self, other: Operand) -> Expr:
+        return _op("lt", other, self)
+
+    def __ge__(self, other: Operand) -> Expr:
+        return _op("le", other, self)
+
+    def __and__(self, other: Operand) -> Expr:
+        return _op("and", self, other)
+
+    def __or__(self, other: Operand) -> Expr:
+        return _op("or", self, other)
+
+    def __invert__(self) -> Expr:
+        return _op("not", self)
+
+
+class Const(Expr):
+    """A number that `dtype` holds exactly. Integers are signed, except that i1 is 0 or 1."""
+
+    value: Any
+
+    def __new__(cls, value: float, dtype: DType) -> Self:
+        # The spelling keeps -0.0 apart from 0.0, and makes NaN equal to itself.
+        node = cls._intern(dtype, spelling=repr(value))
+        node.value = value
+        return node
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+class Size(Expr):
+    """A whole number below 2**31 that is known at launch, such as a dynamic dimension."""
+
+    name: str
+
+    def __new__(cls, name: str) -> Self:
+        return cls._new(INDEX, name=name)
+
+    def _bind(self) -> None:
+        self.free = self.varies = frozenset([self])
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Axis(Expr):
+    """An index that runs from 0 up to `extent`. Each `Axis(...)` is a new one."""
+
+    name: str
+    extent: Expr
+
+    def __new__(cls, name: str, extent: Expr | int) -> Self:
+        return cls._new(INDEX, name=name, extent=as_index(extent))
+
+    def _bind(self) -> None:
+        self.free = self.varies = frozenset([self])
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+Symbol: TypeAlias = Axis | Size | Slot
+
+
+class Load(Expr):
+    """One element. Where `mask` is false it is zero, and the indices may be out of bounds."""
+
+    tensor: Tensor
+
+    def __new__(cls, tensor: Tensor, indices: Iterable[Expr], mask: Expr | None = None) -> Self:
+        return cls._intern(tensor.dtype, (*indices, TRUE if mask is None else mask), tensor=tensor)
+
+    @property
+    def indices(self) -> tuple[Expr, ...]:
+        return self.children[:-1]
+
+    @property
+    def mask(self) -> Expr:
+        return self.children[-1]
+
+    def __repr__(self) -> str:
+        mask = "" if self.mask is TRUE else f" if {self.mask}"
+        return f"{self.tensor.name}[{', '.join(map(str, self.indices))}{mask}]"
+
+
+class Op(Expr):
+    """An elementwise operation: one of `semantics.OPERATIONS`."""
+
+    name: str
+
+    def __new__(cls, name: str, operands: Iterable[Expr], dtype: DType) -> Self:
+        return cls._intern(dtype, tuple(operands), name=name)
+
+    def __repr__(self) -> str:
+        if sign := {"add": "+", "sub": "-", "mul": "*", "div": "/", "le": "<="}.get(self.name):
+            return f"({self.children[0]} {sign} {self.children[1]})"
+        name = self.dtype if self.name == "cast" else self.name
+        return f"{name}({', '.join(map(str, self.children))})"
+
+
+class Reduce(Expr):
+    """`body` combined over `axis`, in any order, from the identity of the operation `kind`."""
+
+    kind: str
+    axis: Axis
+
+    def __new__(cls, kind: str, axis: Axis, body: Expr) -> Self:
+        return cls._intern(body.dtype, (body,), kind=kind, axis=axis)
+
+    def _bind(self) -> None:
+        self.free = self.free - {self.axis} | self.axis.extent.free
+        self.varies = self.varies - {self.axis} | self.axis.extent.varies
+
+    @property
+    def body(self) -> Expr:
+        return self.children[0]
+
+    def __repr__(self) -> str:
+        return f"{self.kind}<{self.axis} < {self.axis.extent}>({self.body})"
+
+
+class Carried(Expr):
+    """Inside a `Fold`, the value of `slot` at the start of a step.
+
+    It differs from point to point of `over`, which must hold every symbol from outside the fold
+    that the slot's first value or its update varies with. `folds.fold` works that out.
+    """
+
+    slot: Slot
+    over: frozenset[Symbol]
+
+    def __new__(cls, slot: Slot, over: Iterable[Symbol] = ()) -> Self:
+        return cls._intern(slot.dtype, slot=slot, over=frozenset(over))
+
+    def _bind(self) -> None:
+        self.free = self.varies = self.over | {self.slot}
+
+    def __repr__(self) -> str:
+        return self.slot.name
+
+
+class Fold(Expr):
+    """A loop with state. It has no value of its own: see `Result`.
+
+        carried = inits
+        for counter in range(start, stop):    # within [0, counter.extent)
+            carried = updates
+
+    A step whose `needed` is false may be run or skipped, whichever is cheaper.
+    """
+
+    counter: Axis
+
+    def __new__(
+        cls,
+        counter: Axis,
+        carried: Iterable[Expr],
+        inits: Iterable[Expr],
+        updates: Iterable[Expr],
+        start: Expr,
+        stop: Expr,
+        needed: Expr,
+    ) -> Self:
+        return cls._intern(I1, (start, stop, needed, *carried, *inits, *updates), counter=counter)
+
+    def _bind(self) -> None:
+        bound = {self.counter, *(each.slot for each in self.carried)}
+        inside = frozenset().union(*(e.free for e in (self.needed, *self.carried, *self.updates)))
+        outside = (self.start, self.stop, self.counter.extent, *self.inits)
+        self.free = self.varies = (inside - bound).union(*(e.free for e in outside))
+
+    def _third(self, which: int) -> tuple[Any, ...]:
+        count = len(self.children) // 3 - 1
+        return self.children[3 + which * count :][:count]
+
+    @property
+    def start(self) -> Expr:
+        return self.children[0]
+
+    @property
+    def stop(self) -> Expr:
+        return self.children[1]
+
+    @property
+    def needed(self) -> Expr:
+        return self.children[2]
+
+    @property
+    def carried(self) -> tuple[Carried, ...]:
+        return self._third(0)
+
+    @property
+    def inits(self) -> tuple[Expr, ...]:
+        return self._third(1)
+
+    @property
+    def updates(self) -> tuple[Expr, ...]:
+        return self._third(2)
+
+    def __repr__(self) -> str:
+        state = zip(self.carried, self.inits, self.updates, strict=True)
+        steps = "; ".join(f"{name} = {init} then {update}" for name, init, update in state)
+        return f"fold<{self.start} <= {self.counter} < {self.stop}>({steps})"
+
+
+class Result(Expr):
+    """The final value of what `fold` carries at `position`."""
+
+    position: int
+
+    def __new__(cls, fold: Fold, position: int) -> Self:
+        return cls._intern(fold.carried[position].dtype, (fold,), position=position)
+
+    def _bind(self) -> None:
+        self.varies = self.fold.carried[self.position].over
+
+    @property
+    def fold(self) -> Fold:
+        (fold,) = self.children
+        assert isinstance(fold, Fold)
+        return fold
+
+    def __repr__(self) -> str:
+        return f"{self.fold.carried[self.position]}@{self.fold.counter}"
+
+
+def as_index(value: Expr | int) -> Expr:
+    return value if isinstance(value, Expr) else Const(int(value), INDEX)
+
+
+def _op(name: str, *operands: Operand) -> Expr:
+    from .scalar import op  # the simplifier is written in terms of these nodes
+
+    return op(name, *operands)
+
+
+FALSE, TRUE = Const(0, I1), Const(1, I1)
+ZERO, ONE = Const(0, INDEX), Const(1, INDEX)

@@ -1,0 +1,243 @@
+"""Index arithmetic in a normal form, with proofs about its range.
+
+An index is a polynomial whose atoms are axes, sizes, quotients and opaque values. There is no
+remainder: `x % c` is `x - c*(x // c)`, so a reshape and its inverse cancel by plain algebra:
+
+    4*(n // 4) + n % 4  is  n          (4*b + h) // 4  is  b,  given h < 4
+"""
+
+import math
+from collections.abc import Iterable
+from typing import TypeAlias
+
+from .dtypes import I1, INDEX
+from .expr import FALSE, ONE, TRUE, ZERO, Axis, Const, Expr, Op, Size, as_index
+
+Monomial: TypeAlias = tuple[Expr, ...]
+Terms: TypeAlias = dict[Monomial, int]
+
+SIZE_LIMIT = 2**31
+_PROOF_STEPS = 400
+
+
+def terms(x: Expr) -> Terms:
+    """The coefficient of each monomial. Do not modify it."""
+    if isinstance(x, Const):
+        return {(): x.value} if x.value else {}
+    known: Terms | None = x.__dict__.get("terms")
+    return {(x,): 1} if known is None else known
+
+
+def from_terms(polynomial: Terms) -> Expr:
+    polynomial = {monomial: factor for monomial, factor in polynomial.items() if factor}
+    total: Expr | None = None
+    partial: Terms = {}
+    for monomial in sorted(polynomial, key=lambda m: (not m, [atom.serial for atom in m])):
+        term = _term(monomial, polynomial[monomial])
+        partial[monomial] = polynomial[monomial]
+        total = term if total is None else _known(Op("add", (total, term), INDEX), dict(partial))
+    return ZERO if total is None else total
+
+
+def _term(monomial: Monomial, factor: int) -> Expr:
+    if not monomial:
+        return as_index(factor)
+    if factor != 1:
+        operands = (_term(monomial, 1), as_index(factor))
+    elif len(monomial) > 1:
+        operands = (_term(monomial[:-1], 1), monomial[-1])
+    else:
+        return monomial[0]
+    return _known(Op("mul", operands, INDEX), {monomial: factor})
+
+
+def _known(x: Expr, polynomial: Terms) -> Expr:
+    x.__dict__["terms"] = polynomial
+    return x
+
+
+def _sum(a: Terms, b: Terms, scale: int = 1) -> Terms:
+    total = dict(a)
+    for monomial, factor in b.items():
+        total[monomial] = total.get(monomial, 0) + scale * factor
+    return {monomial: factor for monomial, factor in total.items() if factor}
+
+
+def _product(a: Terms, b: Terms) -> Terms:
+    total: Terms = {}
+    for left, x in a.items():
+        for right, y in b.items():
+            monomial = tuple(sorted(left + right, key=lambda atom: atom.serial))
+            total[monomial] = total.get(monomial, 0) + x * y
+    return {monomial: factor for monomial, factor in total.items() if factor}
+
+
+def _divide(a: Terms, divisor: Terms) -> tuple[Terms, Terms]:
+    """The terms that a one-term divisor goes into, divided by it, and the other terms."""
+    if len(divisor) != 1:
+        return ({(): 1}, {}) if a == divisor else ({}, a)
+    ((atoms, by),) = divisor.items()
+    quotient: Terms = {}
+    rest: Terms = {}
+    for monomial, factor in a.items():
+        left = list(monomial)
+        for atom in atoms:
+            if atom in left:
+                left.remove(atom)
+        if len(left) + len(atoms) == len(monomial) and factor % by == 0:
+            quotient[tuple(left)] = factor // by
+        else:
+            rest[monomial] = factor
+    return quotient, rest
+
+
+def add(a: Expr, b: Expr, scale: int = 1) -> Expr:
+    return from_terms(_sum(terms(a), terms(b), scale))
+
+
+def multiply(a: Expr, b: Expr) -> Expr:
+    return from_terms(_product(terms(a), terms(b)))
+
+
+def product(factors: Iterable[Expr]) -> Expr:
+    return math.prod(factors, start=as_index(1))
+
+
+def ceil_divide(a: Expr, b: Expr | int) -> Expr:
+    return (a + b - 1) // b
+
+
+def floor_divide(a: Expr, b: Expr) -> Expr:
+    if b is ZERO:
+        return ZERO  # only an empty tensor has such an index
+    quotient, rest = _divide(terms(a), terms(b))
+    if isinstance(b, Const) and b.value > 0:
+        carry, rest[()] = divmod(rest.get((), 0), b.value)
+        quotient = _sum(quotient, {(): carry})
+    whole, a = from_terms(quotient), from_terms(rest)
+    if a is ZERO or (nonnegative(a) and nonnegative(b - 1 - a)):
+        return whole
+    if not (isinstance(b, Const) and b.value > 0):
+        return whole + Op("floordiv", (a, b), INDEX)
+    # (g*x + r) // (g*c) is x // c, given 0 <= r < g.
+    for common in sorted({math.gcd(f, b.value) for f in terms(a).values()} - {1}, reverse=True):
+        high, low = map(from_terms, _divide(terms(a), {(): common}))
+        if nonnegative(low) and nonnegative(common - 1 - low):
+            return whole + high // int(b.value // common)
+    if isinstance(a, Op) and a.name == "floordiv" and nonnegative(a.children[1]):
+        return whole + a.children[0] // (a.children[1] * b)
+    return whole + Op("floordiv", (a, b), INDEX)
+
+
+def extremum(name: str, a: Expr, b: Expr) -> Expr:
+    """The "min" or "max" of two indices."""
+    for small, large in ((a, b), (b, a)):
+        if nonnegative(large - small):
+            return small if name == "min" else large
+    return Op(name, sorted((a, b), key=lambda x: x.serial), INDEX)
+
+
+def at_least_zero(x: Expr) -> Expr:
+    """The one form that every inequality between indices takes."""
+    if nonnegative(x):
+        return TRUE
+    return FALSE if nonnegative(-1 - x) else Op("le", (ZERO, x), I1)
+
+
+def margin(condition: Expr) -> Expr | None:
+    """`x`, if the condition is `0 <= x` on indices."""
+    if isinstance(condition, Op) and condition.name == "le" and condition.children[0] is ZERO:
+        return condition.children[1]
+    return None
+
+
+def is_zero(x: Expr) -> Expr:
+    if x is ZERO:
+        return TRUE
+    if nonnegative(x - 1) or nonnegative(-1 - x):
+        return FALSE
+    leading = min(filter(None, terms(x)), key=lambda m: [atom.serial for atom in m])
+    return Op("eq", (x if terms(x)[leading] > 0 else -x, ZERO), I1)
+
+
+def linear(x: Expr, axis: Axis) -> tuple[Expr, Expr] | None:
+    """`(slope, rest)` such that `x` is `slope*axis + rest`, with `axis` in neither."""
+    slope, rest = map(from_terms, _divide(terms(x), terms(axis)))
+    return None if axis in slope.varies | rest.varies else (slope, rest)
+
+
+def static(x: Expr) -> int | None:
+    return int(x.value) if isinstance(x, Const) else None
+
+
+def fixed(x: Expr) -> int:
+    """The value of an index that is known to be constant, such as the extent of a tile."""
+    assert isinstance(x, Const), f"{x} is not constant"
+    return int(x.value)
+
+
+def fits(x: Expr, bits: int) -> bool:
+    """Whether a signed integer of that width provably holds `x`."""
+    return nonnegative(x + 2 ** (bits - 1)) and nonnegative(2 ** (bits - 1) - 1 - x)
+
+
+def nonnegative(x: Expr) -> bool:
+    """Whether `x >= 0` can be proved from the ranges of its atoms."""
+    return _Prover().holds(terms(x))
+
+
+class _Prover:
+    """Replaces one atom at a time by its worst value, newest first.
+
+    An atom's bounds mention only older atoms, so this ends.
+    """
+
+    def __init__(self) -> None:
+        self.steps = _PROOF_STEPS
+
+    def holds(self, polynomial: Terms) -> bool:
+        atoms = [atom for monomial in polynomial for atom in monomial]
+        if not atoms:
+            return polynomial.get((), 0) >= 0
+        self.steps -= 1
+        if self.steps < 0:
+            return False
+        atom = max(atoms, key=lambda atom: atom.serial)
+        slope, rest = _divide(polynomial, {(atom,): 1})
+        rising = self.holds(slope)
+        if not rising and not self.holds(_sum({}, slope, -1)):
+            return False
+
+        def at(value: Expr | int) -> bool:
+            return self.holds(_sum(rest, _product(slope, terms(as_index(value)))))
+
+        match atom:
+            case Axis():
+                return at(0 if rising else atom.extent - 1)
+            case Size():
+                return at(0 if rising else SIZE_LIMIT - 1)
+            case Op(name="floordiv", children=(x, by)):
+                return self._quotient(slope, rest, x, by, rising)
+            case Op(name="min" | "max", children=(a, b)):
+                return (any if (atom.name == "max") == rising else all)(map(at, (a, b)))
+            case Op(name="select", children=(_, a, b)):
+                return at(a) and at(b)
+            case Op(name="cast", children=(x,)) if x.dtype is I1:
+                return at(0 if rising else 1)
+            case Op(name="cast", children=(x,)) if not x.dtype.is_float:
+                return at(-(2 ** (x.dtype.bits - 1)) if rising else 2 ** (x.dtype.bits - 1) - 1)
+        return False
+
+    def _quotient(self, slope: Terms, rest: Terms, x: Expr, by: Expr, rising: bool) -> bool:
+        """`slope*(x // by) + rest >= 0`, from `x - by < by*(x // by) <= x`."""
+        if not self.holds(terms(by)):
+            return False
+        multiple = terms(x - by + 1 if rising else x)
+        share, inexact = _divide(slope, terms(by))
+        if not inexact:
+            return self.holds(_sum(rest, _product(share, multiple)))
+        if isinstance(by, Const):  # an integer above -1 is at least 0
+            scaled = _sum(_product(slope, multiple), rest, by.value)
+            return self.holds(_sum(scaled, terms(by - ONE)))
+        worst = rest if rising else _sum(rest, _product(slope, terms(x)))
+        return self.holds(terms(x)) and self.holds(worst)

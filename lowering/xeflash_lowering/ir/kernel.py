@@ -1,0 +1,204 @@
+"""Kernels: what one worker does, as statements over tiles of at most two dimensions.
+
+A worker is a subgroup on a GPU, and a thread on a CPU. The statements hold the same scalar
+expressions as a program does, but `Fold`s have become loops, and a `Reduce` stands only at the
+top of a `Let`, in one of two forms:
+
+    reduce<j>(x)                                  a reduction
+    acc + add<k>(f32(a[i, k]) * f32(b[k, j]))     a contraction of two tiles; see `Contraction`
+
+A tile is read at exactly the axes that it spans. The `vector` stage has only tiles and global
+memory, and no layouts.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
+
+from .expr import Axis, Expr, Load, Op, Reduce, Tensor
+from .program import Function, Store
+from .scalar import const
+
+
+@dataclass(frozen=True)
+class Block:
+    """One 2D block instruction. `width` and `height` are in memory, in elements of `bytes`."""
+
+    kind: Literal["plain", "transform", "transpose"]
+    bytes: int
+    width: int
+    height: int
+    count: int = 1
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a statement maps onto the hardware.
+
+    `lanes` is the axis that is dealt out over the lanes, round robin; with None, every lane holds
+    everything. A 16 x 32 tile with `lanes` along its columns, on 16 lanes, is 32 registers, and
+    register (r, b) of lane l holds element [r, 16*b + l].
+
+    `block` moves a load or a store with 2D block instructions. `matrix` is the M, N and K of the
+    instruction that does a contraction.
+    """
+
+    lanes: Axis | None = None
+    block: Block | None = None
+    matrix: tuple[int, int, int] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Let:
+    """Defines `tile[axes] = value`."""
+
+    tile: Tensor
+    axes: tuple[Axis, ...]
+    value: Expr
+    layout: Layout | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Write:
+    """Does `store` at every point of `axes`."""
+
+    axes: tuple[Axis, ...]
+    store: Store
+    layout: Layout | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Prefetch:
+    """Asks for what `load` would read over `axes` to be brought into the cache."""
+
+    axes: tuple[Axis, ...]
+    load: Load
+    layout: Layout
+
+
+@dataclass(frozen=True, eq=False)
+class Carry:
+    """`tile` holds `init` in a loop's first step, then `update`; `result` is its last value."""
+
+    tile: Tensor
+    axes: tuple[Axis, ...]
+    init: Expr
+    update: Expr
+    result: Tensor
+    layout: Layout | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class For:
+    """Runs `body` for `counter` in `range(start, stop)`. All lanes agree on the bounds.
+
+    A counter of extent 1 makes it an `if`.
+    """
+
+    counter: Axis
+    start: Expr
+    stop: Expr
+    body: tuple[Statement, ...]
+    carries: tuple[Carry, ...] = ()
+
+
+Statement: TypeAlias = Let | Write | Prefetch | For
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """
+    Attributes:
+        grid: One work-group runs for each point of these axes; the last one changes fastest.
+        worker: Counts the workers of a work-group, where there are several.
+        rows: The tile axis that all contractions share, if there is one.
+    """
+
+    name: str
+    grid: tuple[Axis, ...]
+    body: tuple[Statement, ...]
+    rows: Axis | None = None
+    worker: Axis | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Module:
+    """A function with its kernels, which stand for the `Compute`s of its body, in order.
+
+    Each launch lists its variants, most demanding first. The `vector` stage has one each.
+    """
+
+    function: Function
+    launches: tuple[tuple[Kernel, ...], ...]
+
+
+@dataclass(frozen=True)
+class Contraction:
+    """`accumulator + add<axis>(left * right)`. The operands may be narrower than the sum."""
+
+    accumulator: Expr
+    axis: Axis
+    left: Load
+    right: Load
+
+
+def contraction(value: Expr) -> Contraction | None:
+    """The parts of a `Let`'s value, if it is a contraction."""
+    accumulator: Expr = const(0, value.dtype)
+    if isinstance(value, Op) and value.name == "add":
+        accumulator, value = value.children
+    match value:
+        case Reduce(kind="add", body=Op(name="mul", children=factors)):
+            left, right = (
+                x.children[0] if isinstance(x, Op) and x.name == "cast" else x for x in factors
+            )
+            if isinstance(left, Load) and isinstance(right, Load) and left is not right:
+                return Contraction(accumulator, value.axis, left, right)
+    return None
+
+
+def statements(body: Iterable[Statement]) -> Iterator[Statement]:
+    """Every statement, in order; a loop comes before its body."""
+    for statement in body:
+        yield statement
+        if isinstance(statement, For):
+            yield from statements(statement.body)
+
+
+def exprs_of(statement: Statement) -> list[Expr]:
+    """The statement's own expressions, without those of a loop's body."""
+    match statement:
+        case Let():
+            return [statement.value]
+        case Write():
+            return list(statement.store.exprs)
+        case Prefetch():
+            return [statement.load]
+    ends = [expr for carry in statement.carries for expr in (carry.init, carry.update)]
+    return [statement.start, statement.stop, *ends]
+
+
+def map_exprs(body: Iterable[Statement], change: Callable[[Expr], Expr]) -> tuple[Statement, ...]:
+    def changed(statement: Statement) -> Statement:
+        match statement:
+            case Let():
+                return replace(statement, value=change(statement.value))
+            case Write():
+                return replace(statement, store=statement.store.map(change))
+            case Prefetch():
+                load = change(statement.load)
+                assert isinstance(load, Load)
+                return replace(statement, load=load)
+        return For(
+            statement.counter,
+            change(statement.start),
+            change(statement.stop),
+            map_exprs(statement.body, change),
+            tuple(
+                replace(c, init=change(c.init), update=change(c.update)) for c in statement.carries
+            ),
+        )
+
+    return tuple(map(changed, body))

@@ -1,0 +1,159 @@
+"""Walking and rewriting expressions. Shared subexpressions are visited once."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TypeVar
+
+from . import scalar
+from .expr import (
+    ONE,
+    ZERO,
+    Axis,
+    Carried,
+    Expr,
+    Fold,
+    Load,
+    Op,
+    Reduce,
+    Result,
+    Size,
+    Slot,
+    Symbol,
+)
+from .semantics import CONVERSIONS
+
+Node = TypeVar("Node", bound=Expr)
+Rule = Callable[[Expr], Expr | None]
+
+
+def walk(*roots: Expr, into: Callable[[Expr], bool] = lambda _: True) -> Iterator[Expr]:
+    """Every node, operands before their users. The operands of a node that fails `into` are not."""
+    seen: set[Expr] = set()
+    stack = [(root, False) for root in reversed(roots)]
+    while stack:
+        node, entered = stack.pop()
+        if entered:
+            yield node
+        elif node not in seen:
+            seen.add(node)
+            stack.append((node, True))
+            if into(node):
+                stack += [(child, False) for child in reversed(node.children)]
+
+
+def find(kind: type[Node], *roots: Expr) -> list[Node]:
+    return [node for node in walk(*roots) if isinstance(node, kind)]
+
+
+def axes_in(symbols: Iterable[Symbol]) -> list[Axis]:
+    """The axes among `symbols`, oldest first."""
+    return sorted((s for s in symbols if isinstance(s, Axis)), key=lambda axis: axis.serial)
+
+
+def rebuild(node: Expr, children: Sequence[Expr], bound: Axis | None = None) -> Expr:
+    """`node` with other operands, and with `bound` as the axis that it binds; simplified."""
+    if bound is None and tuple(children) == node.children:
+        return node
+    match node:
+        case Op() if node.name in CONVERSIONS:
+            return scalar.cast(children[0], node.dtype, node.name)
+        case Op():
+            return scalar.op(node.name, *children)
+        case Load():
+            return scalar.load(node.tensor, children[:-1], children[-1])
+        case Reduce():
+            return scalar.reduction(node.kind, node.axis if bound is None else bound, children[0])
+        case Fold():
+            (start, stop, needed, *state), count = children, len(node.carried)
+            parts = state[:count], state[count : 2 * count], state[2 * count :]
+            return Fold(node.counter if bound is None else bound, *parts, start, stop, needed)
+    assert isinstance(node, Result) and isinstance(children[0], Fold)
+    return Result(children[0], node.position)
+
+
+def rewriter(rule: Rule) -> Callable[[Expr], Expr]:
+    """Applies `rule` from the leaves up. A rule returns None to leave a node as it is."""
+    done: dict[Expr, Expr] = {}
+
+    def apply(root: Expr) -> Expr:
+        for node in walk(root, into=lambda node: node not in done):
+            if node not in done:
+                new = rebuild(node, [done[child] for child in node.children])
+                changed = rule(new)
+                done[node] = new if changed is None else changed
+        return done[root]
+
+    return apply
+
+
+def rewrite(root: Expr, rule: Rule) -> Expr:
+    return rewriter(rule)(root)
+
+
+def replacer(replacements: Mapping[Node, Expr]) -> Callable[[Expr], Expr]:
+    """Replaces whole subexpressions, outermost first. For axes, use `Substitution`."""
+    done: dict[Expr, Expr] = dict(replacements.items())
+
+    def apply(root: Expr) -> Expr:
+        for node in walk(root, into=lambda node: node not in done):
+            if node not in done:
+                done[node] = rebuild(node, [done[child] for child in node.children])
+        return done[root]
+
+    return apply
+
+
+def replace(root: Expr, replacements: Mapping[Node, Expr]) -> Expr:
+    return replacer(replacements)(root)
+
+
+class Substitution:
+    """Puts expressions in the place of free axes, sizes and carried values, without capture."""
+
+    def __init__(self, values: Mapping[Axis, Expr] | Mapping[Size, Expr] | Mapping[Symbol, Expr]):
+        self.values: dict[Symbol, Expr] = {k: v for k, v in values.items() if k is not v}
+        self.done: dict[Expr, Expr] = {}
+        self.inner: dict[tuple[Symbol, ...], tuple[Axis, Substitution]] = {}
+
+    def __call__(self, node: Expr) -> Expr:
+        if node.free.isdisjoint(self.values):
+            return node
+        if node not in self.done:
+            self.done[node] = self._apply(node)
+        return self.done[node]
+
+    def _apply(self, node: Expr) -> Expr:
+        match node:
+            case Axis() | Size():
+                return self.values[node]
+            case Carried() if node.slot in self.values:
+                return self.values[node.slot]
+            case Carried():
+                spread = (self.values[s].varies if s in self.values else {s} for s in node.over)
+                return Carried(node.slot, frozenset().union(*spread))
+            case Reduce():
+                axis, inside = self._enter(node.axis)
+                return rebuild(node, [inside(node.body)], axis)
+            case Fold():
+                counter, inside = self._enter(node.counter, *(c.slot for c in node.carried))
+                children = [self(node.start), self(node.stop), inside(node.needed)]
+                children += [*map(inside, node.carried), *map(self, node.inits)]
+                return rebuild(node, [*children, *map(inside, node.updates)], counter)
+        return rebuild(node, [self(child) for child in node.children])
+
+    def _enter(self, axis: Axis, *slots: Slot) -> tuple[Axis, "Substitution"]:
+        """The axis to bind in place of `axis`, and the substitution to use under it."""
+        key: tuple[Symbol, ...] = (axis, *slots)
+        if key not in self.inner:
+            values = {symbol: value for symbol, value in self.values.items() if symbol not in key}
+            extent, bound = self(axis.extent), axis
+            if extent is not axis.extent or any(axis in value.free for value in values.values()):
+                bound = Axis(axis.name, extent)
+                values[axis] = ZERO if extent is ONE else bound
+            self.inner[key] = bound, self if values == self.values else Substitution(values)
+        return self.inner[key]
+
+
+def substitute(
+    node: Expr, values: Mapping[Axis, Expr] | Mapping[Size, Expr] | Mapping[Symbol, Expr]
+) -> Expr:
+    return Substitution(values)(node)

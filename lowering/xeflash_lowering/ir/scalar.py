@@ -1,0 +1,215 @@
+"""Constructors for scalar operations. Each returns the simplest equal expression that it knows."""
+
+import math
+from collections.abc import Iterable
+from functools import reduce
+
+import numpy as np
+
+from . import index, semantics
+from .dtypes import BF16, F64, I1, INDEX, DType
+from .expr import FALSE, ONE, TRUE, ZERO, Axis, Const, Expr, Load, Op, Operand, Reduce, Tensor
+
+
+def const(value: float, dtype: DType) -> Const:
+    """`value`, rounded or wrapped to `dtype`."""
+    if dtype is BF16 and (not value or not math.isfinite(value)):
+        return Const(float(value), dtype)  # spares the import of ml_dtypes
+    if dtype.is_float:
+        with np.errstate(over="ignore"):
+            return Const(float(np.array(value, "f8").astype(dtype.numpy)), dtype)
+    half = 2 ** (dtype.bits - 1)
+    return Const(int(value) & 1 if dtype is I1 else (int(value) + half) % (2 * half) - half, dtype)
+
+
+def identity(kind: str, dtype: DType) -> Const:
+    return const(semantics.identity(kind, dtype), dtype)
+
+
+def is_const(x: Expr, value: float) -> bool:
+    return isinstance(x, Const) and bool(x.value == value)
+
+
+def op(name: str, *operands: Operand) -> Expr:
+    """An operation that is not a conversion. A Python number takes the type of its neighbours."""
+    values = operands[1:] if name == "select" else operands
+    dtype = next((x.dtype for x in values if isinstance(x, Expr)), INDEX)
+    args = [x if isinstance(x, Expr) else const(x, dtype) for x in operands]
+    if name == "select":
+        return _select(*args)
+    assert all(x.dtype is dtype for x in args), f"{name} of {[str(x.dtype) for x in args]}"
+    if dtype is INDEX and (simple := _on_indices(name, *args)) is not None:
+        return simple
+    result = I1 if name in semantics.COMPARISONS else dtype
+    if all(isinstance(x, Const) for x in args):
+        return _fold(name, args, result)
+    if dtype is I1:
+        simple = _on_booleans(name, *args)
+    else:
+        simple = _on_floats(name, *args) if dtype.is_float else _on_integers(name, *args)
+    return Op(name, args, result) if simple is None else simple
+
+
+def select(condition: Expr, chosen: Operand, otherwise: Operand) -> Expr:
+    return op("select", condition, chosen, otherwise)
+
+
+def equal(a: Operand, b: Operand) -> Expr:
+    return op("eq", a, b)
+
+
+def all_of(conditions: Iterable[Expr]) -> Expr:
+    return reduce(lambda a, b: op("and", a, b), conditions, op("not", FALSE))
+
+
+def conjuncts(condition: Expr) -> list[Expr]:
+    if isinstance(condition, Op) and condition.name == "and":
+        return [part for child in condition.children for part in conjuncts(child)]
+    return [] if condition is TRUE else [condition]
+
+
+def cast(x: Expr, dtype: DType, name: str = "cast") -> Expr:
+    """One of `semantics.CONVERSIONS`."""
+    if x.dtype is dtype:
+        return x
+    if name == "cast" and isinstance(x, Const) and x.dtype.is_float and dtype.is_float:
+        return const(x.value, dtype)
+    if isinstance(x, Const):
+        return _fold(name, [x], dtype)
+    if name == "castu" and x.dtype is I1:
+        name = "cast"
+    if name == "cast" and not x.dtype.is_float and (exact := _exact_index(x)) is not None:
+        x = exact
+    elif isinstance(x, Op) and x.name == name == "cast" and _widens(x.children[0].dtype, x.dtype):
+        x = x.children[0] if x.dtype.is_float or not dtype.is_float else x
+    return x if x.dtype is dtype else Op(name, (x,), dtype)
+
+
+def load(tensor: Tensor, indices: Iterable[Expr], mask: Expr = TRUE) -> Expr:
+    return const(0, tensor.dtype) if mask is FALSE else Load(tensor, indices, mask)
+
+
+def reduction(kind: str, axis: Axis, body: Expr) -> Expr:
+    if axis.extent is ZERO or body is identity(kind, body.dtype):
+        return identity(kind, body.dtype)
+    if axis.extent is ONE and axis not in body.free:
+        return body
+    return Reduce(kind, axis, body)
+
+
+def _fold(name: str, args: list[Expr], dtype: DType) -> Const:
+    values = [np.array(x.value).astype(x.dtype.numpy) for x in args if isinstance(x, Const)]
+    return const(semantics.evaluate(name, values, dtype).item(), dtype)
+
+
+def _widens(source: DType, target: DType) -> bool:
+    return source.is_float == target.is_float and source.bits < target.bits
+
+
+def _exact_index(x: Expr) -> Expr | None:
+    """The index that an integer equals, if it was made from one and cannot have wrapped."""
+    if isinstance(x, Const):
+        return Const(x.value, INDEX)
+    if isinstance(x, Op) and x.name == "cast" and x.dtype is not I1:
+        (source,) = x.children
+        if source.dtype is INDEX and (x.dtype.bits == 64 or index.fits(source, x.dtype.bits)):
+            return source
+    return None
+
+
+def _on_indices(name: str, a: Expr, b: Expr = ZERO) -> Expr | None:
+    match name:
+        case "add" | "sub":
+            return index.add(a, b, 1 if name == "add" else -1)
+        case "neg":
+            return index.add(ZERO, a, -1)
+        case "mul":
+            return index.multiply(a, b)
+        case "floordiv":
+            return index.floor_divide(a, b)
+        case "min" | "max":
+            return index.extremum(name, a, b)
+        case "le" | "lt":
+            return index.at_least_zero(b - a - int(name == "lt"))
+        case "eq":
+            return index.is_zero(a - b)
+        case "abs":
+            return index.extremum("max", a, -a)
+        case "truncdiv" | "divu" | "ltu" if index.nonnegative(a) and index.nonnegative(b):
+            return a < b if name == "ltu" else a // b
+    return None
+
+
+def _on_integers(name: str, *args: Expr) -> Expr | None:
+    """Exports do their index arithmetic in i32 and i64. This takes it back to indices."""
+    indices = [exact for x in args if (exact := _exact_index(x)) is not None]
+    if len(indices) == len(args) and (simple := _on_indices(name, *indices)) is not None:
+        return simple if simple.dtype is I1 else cast(simple, args[0].dtype)
+    return _without_identity(name, *args)
+
+
+def _without_identity(name: str, a: Expr, b: Expr | None = None, *_: Expr) -> Expr | None:
+    neutral = {"sub": "add", "div": "mul"}.get(name, name)
+    if b is None or neutral not in semantics.REDUCTIONS:
+        return None
+    if b is identity(neutral, a.dtype):
+        return a
+    return b if name == neutral and a is identity(name, a.dtype) else None
+
+
+def _on_floats(name: str, *args: Expr) -> Expr | None:
+    if name in ("eq", "lt", "le"):  # exports compare in f64 what they hold in f32
+        for x in args:
+            if isinstance(x, Op) and x.name == "cast" and _widens(x.children[0].dtype, x.dtype):
+                narrow = [cast(each, x.children[0].dtype) for each in args]
+                if all(cast(n, x.dtype) is wide for n, wide in zip(narrow, args, strict=True)):
+                    return op(name, *narrow)
+    return _without_identity(name, *args)
+
+
+def _on_booleans(name: str, a: Expr, b: Expr = FALSE) -> Expr | None:
+    match name:
+        case "not":
+            if (slack := index.margin(a)) is not None:
+                return slack < 0
+            if isinstance(a, Op) and a.name in ("and", "or"):
+                return op("or" if a.name == "and" else "and", *(~x for x in a.children))
+            return a.children[0] if isinstance(a, Op) and a.name == "not" else None
+        case "and" | "or" if a is b or identity("or" if name == "and" else "and", I1) in (a, b):
+            return a if a is b or isinstance(a, Const) else b
+        case "and" if b in conjuncts(a):
+            return a
+        case "xor" if TRUE in (a, b):
+            return ~(b if a is TRUE else a)
+        case "add" | "sub":
+            return op("xor", a, b)
+        case "mul":
+            return a & b
+        case "eq":
+            return ~op("xor", a, b)
+    return _without_identity(name, a, b)
+
+
+def _select(condition: Expr, a: Expr, b: Expr) -> Expr:
+    assert condition.dtype is I1 and a.dtype is b.dtype
+    if isinstance(condition, Const) or a is b:
+        return b if condition is FALSE else a
+    if isinstance(condition, Op) and condition.name == "not":
+        return _select(condition.children[0], b, a)
+    if a.dtype is I1 and (isinstance(a, Const) or isinstance(b, Const)):
+        if isinstance(a, Const):
+            return condition | b if a is TRUE else ~condition & b
+        return condition & a if b is FALSE else ~condition | a
+    if not a.dtype.is_float and a.dtype is not INDEX:
+        x, y = _exact_index(a), _exact_index(b)
+        if x is not None and y is not None:
+            return cast(_select(condition, x, y), a.dtype)
+    if a.dtype is F64 and all(map(_is_narrow, (a, b))):
+        narrow = DType.F32
+        return cast(_select(condition, cast(a, narrow), cast(b, narrow)), F64)
+    return Op("select", (condition, a, b), a.dtype)
+
+
+def _is_narrow(x: Expr) -> bool:
+    """Whether an f64 is known to hold an f32."""
+    return cast(cast(x, DType.F32), F64) is x
