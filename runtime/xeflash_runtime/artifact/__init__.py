@@ -1,0 +1,38 @@
+"""The artifact format: all that the compiler and the runtime share."""
+
+from xeflash_runtime.artifact.artifact import Artifact
+from xeflash_runtime.artifact.encoding import FORMAT_VERSION
+from xeflash_runtime.artifact.formula import Formula, describe, evaluate, names_in
+from xeflash_runtime.artifact.manifest import (
+    ALIGNMENT,
+    ITEM_SIZES,
+    WORKSPACE,
+    Array,
+    Check,
+    Constant,
+    Launch,
+    Manifest,
+    Parameter,
+    Variant,
+)
+from xeflash_runtime.errors import Error
+
+__all__ = [
+    "ALIGNMENT",
+    "FORMAT_VERSION",
+    "ITEM_SIZES",
+    "WORKSPACE",
+    "Array",
+    "Artifact",
+    "Check",
+    "Constant",
+    "Error",
+    "Formula",
+    "Launch",
+    "Manifest",
+    "Parameter",
+    "Variant",
+    "describe",
+    "evaluate",
+    "names_in",
+]

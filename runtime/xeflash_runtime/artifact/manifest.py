@@ -1,0 +1,175 @@
+"""What a launcher needs to know about a binary. See docs/artifact-format.md."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+
+from xeflash_runtime.artifact.formula import Formula, names_in
+from xeflash_runtime.errors import Error
+
+ITEM_SIZES = {
+    "f16": 2,
+    "bf16": 2,
+    "f32": 4,
+    "f64": 8,
+    "i1": 1,
+    "i8": 1,
+    "i16": 2,
+    "i32": 4,
+    "i64": 8,
+}
+ALIGNMENT = 64
+WORKSPACE = "workspace"
+
+
+def _require_one_of(what: str, value: str, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise Error(f"{what} is {value!r}; expected one of {', '.join(choices)}")
+
+
+@dataclass(frozen=True)
+class Array:
+    """An argument or a result. An argument's size is free where its entry is its own name."""
+
+    name: str
+    dtype: str
+    shape: tuple[Formula, ...]
+    access: str = "read"
+
+    def __post_init__(self) -> None:
+        _require_one_of(f"the dtype of {self.name}", self.dtype, ITEM_SIZES)
+        _require_one_of(f"the access of {self.name}", self.access, ("read", "write", "update"))
+
+
+@dataclass(frozen=True)
+class Constant:
+    """An array stored in the manifest, C-contiguous and little-endian."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    data: bytes = field(repr=False)
+
+    def __post_init__(self) -> None:
+        _require_one_of(f"the dtype of {self.name}", self.dtype, ITEM_SIZES)
+        size = math.prod(self.shape) * ITEM_SIZES[self.dtype]
+        if any(extent < 0 for extent in self.shape) or len(self.data) != size:
+            raise Error(
+                f"{self.name} holds {len(self.data)} bytes, "
+                f"which is not a {self.dtype} array of shape {self.shape}"
+            )
+
+
+@dataclass(frozen=True)
+class Check:
+    """A condition on a call, and what to tell the user when it does not hold."""
+
+    condition: Formula
+    message: str
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A kernel's parameter: a pointer to the start of a named buffer, or an integer."""
+
+    kind: str
+    value: Formula
+
+    def __post_init__(self) -> None:
+        _require_one_of("a parameter's kind", self.kind, ("buffer", "i32", "i64"))
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A kernel and its grid, of which dimension 0 varies fastest. `workspace` is in bytes."""
+
+    kernel: str
+    guard: Formula | None
+    groups: tuple[Formula, ...]
+    group_size: tuple[int, ...]
+    parameters: tuple[Parameter, ...]
+    workspace: Formula = 0
+
+    def __post_init__(self) -> None:
+        if not 1 <= len(self.groups) == len(self.group_size) <= 3:
+            raise Error(f"{self.kernel}: groups and group_size must have the same length, 1 to 3")
+        if min(self.group_size) < 1:
+            raise Error(f"{self.kernel}: group_size must be positive")
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One step of a call. It runs the first variant whose guard holds."""
+
+    variants: tuple[Variant, ...]
+
+    def __post_init__(self) -> None:
+        if not self.variants or self.variants[-1].guard is not None:
+            raise Error("a launch must end with a variant that has no guard")
+
+
+@dataclass(frozen=True)
+class Manifest:
+    target: str
+    extensions: tuple[str, ...]
+    build_options: str
+    arguments: tuple[Array, ...]
+    results: tuple[Array, ...]
+    constants: tuple[Constant, ...]
+    checks: tuple[Check, ...]
+    launches: tuple[Launch, ...]
+
+    @property
+    def arrays(self) -> tuple[Array | Constant, ...]:
+        return (*self.arguments, *self.results, *self.constants)
+
+    @property
+    def variants(self) -> tuple[Variant, ...]:
+        return tuple(variant for launch in self.launches for variant in launch.variants)
+
+    def __post_init__(self) -> None:
+        _require_numbered("arg", self.arguments)
+        _require_numbered("out", self.results)
+        _require_numbered("const", self.constants)
+        known = _quantities((*self.arguments, *self.constants))
+        for argument in self.arguments:
+            _require_known(f"the shape of {argument.name}", argument.shape, known)
+        for result in self.results:
+            _require_known(f"the shape of {result.name}", result.shape, known)
+            known |= _quantities([result])
+        _require_known("a check", [check.condition for check in self.checks], known)
+        buffers = {WORKSPACE, *(array.name for array in self.arrays)}
+        for variant in self.variants:
+            formulas = [*variant.groups, variant.workspace]
+            if variant.guard is not None:
+                formulas.append(variant.guard)
+            for parameter in variant.parameters:
+                if parameter.kind != "buffer":
+                    formulas.append(parameter.value)
+                elif parameter.value not in buffers:
+                    raise Error(f"{variant.kernel}: there is no buffer named {parameter.value!r}")
+            _require_known(variant.kernel, formulas, known)
+
+
+def _quantities(arrays: Iterable[Array | Constant]) -> set[str]:
+    """The names by which formulas refer to `arrays`."""
+    names = set()
+    for array in arrays:
+        names |= {f"{array.name}.offset", f"{array.name}.misalignment"}
+        for axis in range(len(array.shape)):
+            names |= {f"{array.name}.size{axis}", f"{array.name}.stride{axis}"}
+    return names
+
+
+def _require_numbered(prefix: str, arrays: Sequence[Array | Constant]) -> None:
+    for index, array in enumerate(arrays):
+        if array.name != f"{prefix}{index}":
+            raise Error(f"an array named {array.name!r} stands where {prefix}{index} belongs")
+
+
+def _require_known(where: str, formulas: Iterable[Formula], known: set[str]) -> None:
+    for formula in formulas:
+        if unknown := names_in(formula) - known:
+            raise Error(f"{where} uses the unknown name {min(unknown)!r}")
