@@ -283,7 +283,9 @@ class Fold(Expr):
         for counter in range(start, stop):    # within [0, counter.extent)
             carried = updates
 
-    A step whose `needed` is false may be run or skipped, whichever is cheaper.
+    A step whose `needed` is false may be run or skipped, whichever is cheaper. A fold that walks
+    a reduction in chunks says `needed = or<j>(live)`: its steps may then run in any order, and a
+    point of the chunk's axis j where `live` is false may be left out.
     """
 
     counter: Axis

@@ -94,7 +94,8 @@ class Carry:
 class For:
     """Runs `body` for `counter` in `range(start, stop)`. All lanes agree on the bounds.
 
-    A counter of extent 1 makes it an `if`.
+    A counter of extent 1 makes it an `if`. `span` is a tile axis, and how many of its first points
+    matter in a step: the others may be computed or left out.
     """
 
     counter: Axis
@@ -102,6 +103,7 @@ class For:
     stop: Expr
     body: tuple[Statement, ...]
     carries: tuple[Carry, ...] = ()
+    span: tuple[Axis, Expr] | None = None
 
 
 Statement: TypeAlias = Let | Write | Prefetch | For
@@ -177,7 +179,7 @@ def exprs_of(statement: Statement) -> list[Expr]:
         case Prefetch():
             return [statement.load]
     ends = [expr for carry in statement.carries for expr in (carry.init, carry.update)]
-    return [statement.start, statement.stop, *ends]
+    return [statement.start, statement.stop, *ends, *(statement.span or ())[1:]]
 
 
 def map_exprs(body: Iterable[Statement], change: Callable[[Expr], Expr]) -> tuple[Statement, ...]:

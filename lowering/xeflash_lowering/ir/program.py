@@ -76,6 +76,7 @@ class Compute(_Located):
     axes: tuple[Axis, ...]
     stores: tuple[Store, ...]
     tiling: Tiling | None = None
+    reason: str = ""  # why fusion left this a kernel of its own
 
     def map(self, change: Callable[[Expr], Expr]) -> Compute:
         return replace(self, stores=tuple(store.map(change) for store in self.stores))

@@ -7,7 +7,7 @@ from functools import reduce
 import numpy as np
 
 from . import index, semantics
-from .dtypes import BF16, F64, I1, INDEX, DType
+from .dtypes import BF16, I1, INDEX, DType
 from .expr import FALSE, ONE, TRUE, ZERO, Axis, Const, Expr, Load, Op, Operand, Reduce, Tensor
 
 
@@ -30,11 +30,11 @@ def is_const(x: Expr, value: float) -> bool:
     return isinstance(x, Const) and bool(x.value == value)
 
 
-def op(name: str, *operands: Operand) -> Expr:
+def op(name: str, *inputs: Operand) -> Expr:
     """An operation that is not a conversion. A Python number takes the type of its neighbours."""
-    values = operands[1:] if name == "select" else operands
+    values = inputs[1:] if name == "select" else inputs
     dtype = next((x.dtype for x in values if isinstance(x, Expr)), INDEX)
-    args = [x if isinstance(x, Expr) else const(x, dtype) for x in operands]
+    args = [x if isinstance(x, Expr) else const(x, dtype) for x in inputs]
     if name == "select":
         return _select(*args)
     assert all(x.dtype is dtype for x in args), f"{name} of {[str(x.dtype) for x in args]}"
@@ -46,7 +46,7 @@ def op(name: str, *operands: Operand) -> Expr:
     if dtype is I1:
         simple = _on_booleans(name, *args)
     else:
-        simple = _on_floats(name, *args) if dtype.is_float else _on_integers(name, *args)
+        simple = (_without_identity if dtype.is_float else _on_integers)(name, *args)
     return Op(name, args, result) if simple is None else simple
 
 
@@ -157,16 +157,6 @@ def _without_identity(name: str, a: Expr, b: Expr | None = None, *_: Expr) -> Ex
     return b if name == neutral and a is identity(name, a.dtype) else None
 
 
-def _on_floats(name: str, *args: Expr) -> Expr | None:
-    if name in ("eq", "lt", "le"):  # exports compare in f64 what they hold in f32
-        for x in args:
-            if isinstance(x, Op) and x.name == "cast" and _widens(x.children[0].dtype, x.dtype):
-                narrow = [cast(each, x.children[0].dtype) for each in args]
-                if all(cast(n, x.dtype) is wide for n, wide in zip(narrow, args, strict=True)):
-                    return op(name, *narrow)
-    return _without_identity(name, *args)
-
-
 def _on_booleans(name: str, a: Expr, b: Expr = FALSE) -> Expr | None:
     match name:
         case "not":
@@ -204,12 +194,9 @@ def _select(condition: Expr, a: Expr, b: Expr) -> Expr:
         x, y = _exact_index(a), _exact_index(b)
         if x is not None and y is not None:
             return cast(_select(condition, x, y), a.dtype)
-    if a.dtype is F64 and all(map(_is_narrow, (a, b))):
-        narrow = DType.F32
-        return cast(_select(condition, cast(a, narrow), cast(b, narrow)), F64)
     return Op("select", (condition, a, b), a.dtype)
 
 
-def _is_narrow(x: Expr) -> bool:
-    """Whether an f64 is known to hold an f32."""
-    return cast(cast(x, DType.F32), F64) is x
+def operands(x: Expr, *names: str) -> tuple[Expr, ...]:
+    """The operands of `x` if it is one of the named operations, and otherwise none."""
+    return x.children if isinstance(x, Op) and x.name in names else ()

@@ -52,6 +52,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "fma": lambda a, b, c: a.astype("f8") * b + c,
     "maxnum": np.fmax,  # maxnum and minnum drop a NaN
     "minnum": np.fmin,
+    "maxany": np.fmax,  # may keep a NaN or drop it, so it is one instruction everywhere
     "copysign": np.copysign,
     "pow": np.power,
     "atan2": np.arctan2,
@@ -74,7 +75,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
 COMPARISONS = ("eq", "lt", "le", "ltu")
 # `cast` reads i1 as 0 or 1, and keeps the low bits of an integer that it narrows.
 CONVERSIONS = ("cast", "castu", "bitcast")
-REDUCTIONS = ("add", "mul", "max", "min", "maxnum", "minnum", "and", "or", "xor")
+REDUCTIONS = ("add", "mul", "max", "min", "maxnum", "minnum", "maxany", "and", "or", "xor")
 
 
 def evaluate(name: str, operands: list[Values], dtype: DType, storage: Any = None) -> Values:
@@ -97,6 +98,6 @@ def identity(kind: str, dtype: DType) -> float:
     ones = 1 if dtype is I1 else -1
     return {
         **dict.fromkeys(("add", "or", "xor"), 0),
-        **{"mul": 1, "and": ones, "min": top, "max": -top - 1},
+        **{"mul": 1, "and": ones, "min": top, "max": -top - 1, "maxany": -top},
         **dict.fromkeys(("maxnum", "minnum"), math.nan),
     }[kind]

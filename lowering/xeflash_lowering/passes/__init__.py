@@ -1,0 +1,1 @@
+"""The passes of the pipeline that are the same for every target."""
