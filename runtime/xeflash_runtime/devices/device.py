@@ -1,0 +1,52 @@
+"""A device as discovery finds it. Nothing is opened until a program needs it."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from xeflash_runtime.artifact import Error
+from xeflash_runtime.devices.memory import Memory
+from xeflash_runtime.devices.queue import Queue
+from xeflash_runtime.devices.targets import Traits
+
+LARGE_BUFFER_OPTION = "-cl-intel-greater-than-4GB-buffer-required"
+# Drivers put the limit a little below 2**32.
+_LARGE_BUFFER_BYTES = 4_000_000_000
+
+
+@dataclass(frozen=True)
+class Device:
+    """`target` is None where xeflash cannot use the device, and `reason` explains either case.
+
+    `vector_lanes` is a CPU's native number of f32 lanes. Replacing `memory` with `CopiedMemory`
+    makes a CPU move data as a GPU does.
+    """
+
+    spec: str
+    name: str
+    target: str | None
+    reason: str
+    traits: Traits = field(repr=False)
+    open: Callable[[], Queue] = field(repr=False, compare=False)
+    memory: type[Memory[Any]] = field(repr=False)
+    vector_lanes: int | None = None
+    compute_units: int = 0
+    clock_mhz: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.spec} ({self.name})"
+
+    def require(self, target: str, extensions: Iterable[str]) -> None:
+        """Raise unless this device runs code for `target` that uses `extensions`."""
+        if self.target != target:
+            own = f"its target is {self.target}" if self.target else self.reason
+            raise Error(f"{self} cannot run code for the target {target}: {own}")
+        reported = self.traits.extensions
+        if reported is not None and (missing := sorted(set(extensions) - reported)):
+            raise Error(f"{self} lacks {', '.join(missing)}, which this {target} code needs")
+
+    def build_options(self, options: str, largest_buffer: int) -> str:
+        """`options`, and 64-bit addressing where an Intel GPU would otherwise use 32 bits."""
+        if self.traits.kind == "gpu" and largest_buffer > _LARGE_BUFFER_BYTES:
+            return f"{options} {LARGE_BUFFER_OPTION}".strip()
+        return options

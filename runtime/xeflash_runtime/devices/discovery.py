@@ -1,0 +1,131 @@
+"""From a spec such as "opencl:gpu:1" to a device. A driver is imported only when it is asked."""
+
+import dataclasses
+import importlib.util
+import re
+from collections.abc import Iterable, Sequence
+from types import ModuleType
+
+from xeflash_runtime.artifact import Error
+from xeflash_runtime.devices.device import Device
+from xeflash_runtime.devices.icd import intel_cpu_runtime
+from xeflash_runtime.devices.targets import TARGETS
+
+_SPECS = "auto, opencl:gpu[:N], opencl:cpu, sycl:FILTER or sim:TARGET"
+_GPU_ADVICE = "for an Intel GPU, install Intel's compute runtime (the package intel-opencl-icd)"
+
+
+def list_devices() -> list[Device]:
+    """Every device, with or without a target, and then the simulators."""
+    return [*_opencl_devices(), *_sycl_devices(), *map(_simulator, TARGETS)]
+
+
+def find_device(spec: str = "auto", target: str | None = None) -> Device:
+    """The device that `spec` names.
+
+    With "auto", `target` limits the choice. With any other spec it overrides the device's own.
+    """
+    if target is not None:
+        _require_target(target)
+    if spec == "auto":
+        return _automatic(target)
+    device = _named(spec)
+    if target not in (None, device.target) and device.traits.takes_spirv:
+        return dataclasses.replace(device, target=target, reason="the target was named")
+    if device.target is None:
+        raise _missing(f"cannot use {spec}", device.traits.kind, [device])
+    return device
+
+
+def best_device(devices: Iterable[Device], target: str | None) -> Device | None:
+    """A GPU before a CPU, and a larger GPU before a smaller one."""
+    usable = [device for device in devices if device.target and target in (None, device.target)]
+    return max(usable, key=_rank, default=None)
+
+
+def _rank(device: Device) -> tuple[bool, int]:
+    is_gpu = device.traits.kind == "gpu"
+    return is_gpu, device.compute_units if is_gpu else 0
+
+
+def _automatic(target: str | None) -> Device:
+    seen: list[Device] = []
+    for source in (_opencl_devices, _sycl_devices):
+        seen += source()
+        if device := best_device(seen, target):
+            return device
+    if target is None:
+        raise _missing("no usable device", None, seen)
+    problem = f"no device runs the target {target} (sim:{target} simulates one)"
+    raise _missing(problem, "cpu" if target == "cpu" else "gpu", seen)
+
+
+def _named(spec: str) -> Device:
+    api, _, selector = spec.partition(":")
+    if api == "sim" and selector:
+        _require_target(selector)
+        return _simulator(selector)
+    if api == "opencl" and (match := re.fullmatch(r"(gpu|cpu)(?::([0-9]{1,9}))?", selector)):
+        kind, index = match.groups()
+        seen = [device for device in _opencl_devices() if device.traits.kind == kind]
+        if index is None and seen:
+            return best_device(seen, None) or seen[0]
+        if int(index or 0) < len(seen):
+            return seen[int(index)]
+        raise _missing(f"there is no device {spec}", kind, seen)
+    if api == "sycl" and selector:
+        if (sycl := _sycl()) is None:
+            raise Error(f"{spec} needs dpctl: pip install 'xeflash[sycl]'")
+        device: Device | None = sycl.select(selector)
+        if device is None:
+            raise _missing(f"there is no device {spec}", None, sycl.devices())
+        return device
+    raise Error(f"unknown device {spec!r}; expected {_SPECS}")
+
+
+def _require_target(target: str) -> None:
+    if target not in TARGETS:
+        raise Error(f"unknown target {target!r}; expected one of {', '.join(TARGETS)}")
+
+
+def _missing(problem: str, kind: str | None, seen: Sequence[Device]) -> Error:
+    notes = [
+        f"{device}: {f'its target is {device.target}' if device.target else device.reason}"
+        for device in seen
+    ]
+    if kind != "gpu" and all(device.target != "cpu" for device in seen):
+        if library := intel_cpu_runtime():
+            notes.append(
+                "Intel's CPU runtime is installed but not visible; if this process used OpenCL "
+                f"before xeflash did, start it with OCL_ICD_FILENAMES={library}"
+            )
+        else:
+            notes.append("to run on this CPU: pip install 'xeflash[opencl-cpu]'")
+    if kind != "cpu" and all(device.traits.kind != "gpu" for device in seen):
+        notes.append(_GPU_ADVICE)
+    return Error("\nnote: ".join([problem, *notes]))
+
+
+def _opencl_devices() -> Sequence[Device]:
+    from xeflash_runtime.devices import opencl_devices
+
+    return opencl_devices.devices()
+
+
+def _sycl() -> ModuleType | None:
+    if importlib.util.find_spec("dpctl") is None:
+        return None
+    from xeflash_runtime.devices import sycl_devices
+
+    return sycl_devices
+
+
+def _sycl_devices() -> Sequence[Device]:
+    sycl = _sycl()
+    return sycl.devices() if sycl else []
+
+
+def _simulator(target: str) -> Device:
+    from xeflash_runtime.devices import simulated
+
+    return simulated.device(target)

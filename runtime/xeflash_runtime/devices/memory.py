@@ -1,0 +1,70 @@
+"""How host arrays reach a device."""
+
+from abc import ABC, abstractmethod
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from xeflash_runtime.devices.queue import DriverQueue
+from xeflash_runtime.dtypes import HostArray
+from xeflash_runtime.layout import Layout, span
+
+QueueT = TypeVar("QueueT")
+
+
+class Memory(ABC, Generic[QueueT]):
+    copies = True
+
+    def __init__(self, queue: QueueT) -> None:
+        self.queue = queue
+
+    def position(self, array: HostArray) -> int:
+        """All that `layout` depends on besides the dtype, the shape and the strides."""
+        return 0
+
+    @abstractmethod
+    def layout(self, array: HostArray) -> Layout:
+        """`array` as kernels will see it."""
+
+    @abstractmethod
+    def bind(self, array: HostArray, layout: Layout, access: str) -> Any:
+        """A buffer that holds `array`. The caller keeps `array` alive while it is in use."""
+
+    @abstractmethod
+    def collect(self, array: HostArray, layout: Layout, buffer: Any) -> None:
+        """Make what kernels wrote to `buffer` appear in `array`."""
+
+
+class CopiedMemory(Memory[DriverQueue]):
+    """Device buffers, copied in and out.
+
+    An array without gaps travels as it lies, whether transposed, reversed or broadcast. One with
+    gaps is packed first, so that the gaps are neither transferred nor overwritten.
+    """
+
+    def layout(self, array: HostArray) -> Layout:
+        return (
+            Layout.contiguous(array.shape, array.itemsize) if _has_gaps(array) else Layout.of(array)
+        )
+
+    def bind(self, array: HostArray, layout: Layout, access: str) -> Any:
+        buffer = self.queue.allocate(layout.nbytes)
+        if access != "write" and layout.nbytes:
+            source = np.ascontiguousarray(array) if _has_gaps(array) else array
+            self.queue.upload(buffer, span(source, layout))
+        return buffer
+
+    def collect(self, array: HostArray, layout: Layout, buffer: Any) -> None:
+        if _has_gaps(array):
+            packed = np.empty(array.shape, array.dtype)
+            self.queue.download(span(packed, layout), buffer)
+            array[...] = packed
+        elif layout.nbytes:
+            self.queue.download(span(array, layout), buffer)
+
+
+def _has_gaps(array: HostArray) -> bool:
+    if array.flags.forc:
+        return False
+    low, high = np.lib.array_utils.byte_bounds(array)
+    return high - low > array.nbytes

@@ -1,0 +1,132 @@
+"""Building and launching through pyopencl."""
+
+import contextlib
+import dataclasses
+import os
+import warnings
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import pyopencl as cl
+
+from xeflash_runtime import cache
+from xeflash_runtime.artifact import ALIGNMENT
+from xeflash_runtime.devices.memory import Memory
+from xeflash_runtime.devices.queue import DriverQueue, Turn, check_kernel
+from xeflash_runtime.dtypes import HostArray
+from xeflash_runtime.layout import Bytes, Layout, address, span
+from xeflash_runtime.plan import INTEGER_BYTES, Dispatch
+
+_MEM_ALLOW_UNRESTRICTED_SIZE_INTEL = 1 << 23
+_INTEL = 0x8086
+
+
+class _Command(NamedTuple):
+    kernel: cl.Kernel
+    buffers: list[tuple[int, int]]
+    integers: list[tuple[int, bytes]]
+    work_items: tuple[int, ...]
+    group_size: tuple[int, ...]
+
+
+class OpenCLQueue(DriverQueue):
+    def __init__(self, device: cl.Device, identity: str) -> None:
+        """`identity` covers everything about the device that affects a built binary."""
+        super().__init__(Turn(device.name.strip(), (cl.Error,)), device.global_mem_size)
+        self._device = device
+        self._identity = identity
+        self._context = cl.Context([device])
+        # Both are in order, and idle between calls. Timestamps slow a launch down.
+        self._queue = cl.CommandQueue(self._context)
+        profiling = cl.command_queue_properties.PROFILING_ENABLE
+        self._timed_queue = cl.CommandQueue(self._context, properties=profiling)
+
+    def _build(self, binary: bytes, options: str) -> dict[str, cl.Kernel]:
+        forced_options = os.environ.get("PYOPENCL_BUILD_OPTIONS", "")
+        key = cache.key("opencl", self._identity, options, forced_options, binary)
+        if (built := cache.get(key)) is not None:
+            # A driver may refuse even its own binary, and then builds a new one.
+            with contextlib.suppress(cl.Error):
+                return _kernels(cl.Program(self._context, [self._device], [built]), options)
+        program = cl.Program(self._context, binary)
+        kernels = _kernels(program, options)
+        cache.put(key, program.binaries[0])
+        return kernels
+
+    def prepare(self, module: dict[str, cl.Kernel], dispatch: Dispatch) -> _Command:
+        kernel = module.get(dispatch.kernel)
+        check_kernel(dispatch, None if kernel is None else kernel.num_args)
+        buffers, integers = [], []
+        for slot, (kind, value) in enumerate(dispatch.parameters):
+            if kind == "buffer":
+                buffers.append((slot, value))
+            else:
+                integers.append((slot, value.to_bytes(INTEGER_BYTES[kind], "little", signed=True)))
+        sizes = dispatch.work_items, dispatch.group_size
+        return _Command(module[dispatch.kernel], buffers, integers, *sizes)
+
+    def run(
+        self, commands: Sequence[_Command], buffers: Sequence[Any], profile: bool
+    ) -> float | None:
+        queue = self._timed_queue if profile else self._queue
+        events = []
+        try:
+            for kernel, buffer_slots, integers, work_items, group_size in commands:
+                for slot, index in buffer_slots:
+                    kernel.set_arg(slot, buffers[index])
+                for slot, value in integers:
+                    # set_arg takes 50 times as long, trying other types first.
+                    kernel._set_arg_buf(slot, value)  # type: ignore[attr-defined]
+                events.append(cl.enqueue_nd_range_kernel(queue, kernel, work_items, group_size))
+            if events:
+                # Unlike clFinish, this reports a kernel that failed while running.
+                cl.wait_for_events(events)
+        except BaseException:
+            queue.finish()
+            raise
+        if profile:
+            return sum(event.profile.end - event.profile.start for event in events) * 1e-9
+        return None
+
+    def _allocate(self, nbytes: int) -> cl.Buffer:
+        device = self._device
+        flags = int(cl.mem_flags.READ_WRITE)
+        is_intel_gpu = device.type & cl.device_type.GPU and device.vendor_id == _INTEL
+        if is_intel_gpu and nbytes > device.max_mem_alloc_size:
+            flags |= _MEM_ALLOW_UNRESTRICTED_SIZE_INTEL
+        return cl.Buffer(self._context, flags, nbytes)
+
+    def upload(self, buffer: cl.Buffer, source: Bytes) -> None:
+        # A blocking write may return before the device has the data, which the other queue needs.
+        cl.enqueue_copy(self._queue, buffer, source, is_blocking=True).wait()
+
+    def download(self, destination: Bytes, buffer: cl.Buffer) -> None:
+        cl.enqueue_copy(self._queue, destination, buffer, is_blocking=True)
+
+
+def _kernels(program: cl.Program, options: str) -> dict[str, cl.Kernel]:
+    with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+        program.build(options)
+    return {kernel.function_name: kernel for kernel in program.all_kernels()}
+
+
+class SharedMemory(Memory[OpenCLQueue]):
+    """Kernels use NumPy's memory where it lies, through system-wide shared virtual memory.
+
+    CL_MEM_USE_HOST_PTR would do that too, but OpenCL leaves it undefined for buffers that
+    overlap, as Q, K and V do when they are slices of one projection.
+    """
+
+    copies = False
+
+    def position(self, array: HostArray) -> int:
+        return address(array) % ALIGNMENT
+
+    def layout(self, array: HostArray) -> Layout:
+        return dataclasses.replace(Layout.of(array), misalignment=self.position(array))
+
+    def bind(self, array: HostArray, layout: Layout, access: str) -> Any:
+        return cl.SVM(span(array, layout))
+
+    def collect(self, array: HostArray, layout: Layout, buffer: Any) -> None:
+        pass

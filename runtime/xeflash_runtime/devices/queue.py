@@ -1,0 +1,109 @@
+"""What a driver has to provide. Modules, commands and buffers are its own objects."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from xeflash_runtime.artifact import ALIGNMENT, Error
+from xeflash_runtime.layout import Bytes
+from xeflash_runtime.plan import Dispatch
+
+_SPIRV_MAGIC = b"\x03\x02\x23\x07"
+
+
+class Turn:
+    """Exclusive use of a queue, during which the driver's exceptions become `Error`."""
+
+    def __init__(self, device_name: str, driver_errors: tuple[type[Exception], ...]) -> None:
+        self._device_name = device_name
+        self._driver_errors = driver_errors
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._lock.release()
+        if isinstance(error, MemoryError):
+            raise Error(f"{self._device_name}: out of memory") from error
+        if isinstance(error, self._driver_errors):
+            raise Error(f"{self._device_name}: {error}") from error
+
+
+class Queue(ABC):
+    """An open device with `capacity` bytes of memory. Use it only inside `with queue.turn`."""
+
+    # Fresh pages are slow to touch, so a modest workspace is kept for the next call.
+    kept_workspace_bytes = 64 * 2**20
+
+    def __init__(self, turn: Turn, capacity: int) -> None:
+        self.turn = turn
+        self.capacity = capacity
+        self._workspace = None
+        self._workspace_bytes = -1
+
+    @abstractmethod
+    def build(self, binary: bytes, options: str) -> Any:
+        """A module. `options` are spelled as for OpenCL."""
+
+    @abstractmethod
+    def prepare(self, module: Any, dispatch: Dispatch) -> Any:
+        """A command: all of a launch that does not depend on the buffers."""
+
+    @abstractmethod
+    def run(self, commands: Sequence[Any], buffers: Sequence[Any], profile: bool) -> float | None:
+        """Run `commands` in order and, with `profile`, return their seconds on the device.
+
+        Even when this raises, the device has stopped using `buffers`.
+        """
+
+    @abstractmethod
+    def allocate(self, nbytes: int) -> Any:
+        """An aligned buffer. `nbytes` may be 0."""
+
+    def workspace(self, nbytes: int) -> Any:
+        if nbytes > self.kept_workspace_bytes:
+            return self.allocate(nbytes)
+        if nbytes > self._workspace_bytes:
+            self._workspace = self.allocate(nbytes)
+            self._workspace_bytes = nbytes
+        return self._workspace
+
+
+class DriverQueue(Queue):
+    """The queue of a real driver, which has memory of its own."""
+
+    def allocate(self, nbytes: int) -> Any:
+        # Drivers refuse empty buffers.
+        return self._allocate(max(nbytes, ALIGNMENT))
+
+    def build(self, binary: bytes, options: str) -> Any:
+        if not binary.startswith(_SPIRV_MAGIC):
+            raise Error("the artifact's binary is not SPIR-V")
+        return self._build(binary, options)
+
+    @abstractmethod
+    def _allocate(self, nbytes: int) -> Any: ...
+
+    @abstractmethod
+    def _build(self, binary: bytes, options: str) -> Any: ...
+
+    @abstractmethod
+    def upload(self, buffer: Any, source: Bytes) -> None:
+        """Copy, and return when `source` is no longer needed."""
+
+    @abstractmethod
+    def download(self, destination: Bytes, buffer: Any) -> None:
+        """Copy, and return when `destination` is filled."""
+
+
+def check_kernel(dispatch: Dispatch, parameter_count: int | None) -> None:
+    """Raise unless the binary's kernel, whose count is None if it is absent, fits `dispatch`."""
+    if parameter_count is None:
+        raise Error(f"the artifact's binary has no kernel named {dispatch.kernel!r}")
+    if parameter_count != len(dispatch.parameters):
+        raise Error(
+            f"{dispatch.kernel} takes {parameter_count} parameters, "
+            f"but the manifest lists {len(dispatch.parameters)}"
+        )

@@ -1,0 +1,29 @@
+"""The artifact format's element types in NumPy."""
+
+import functools
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xeflash_runtime.artifact import ITEM_SIZES
+
+HostArray: TypeAlias = NDArray[Any]
+
+
+@functools.cache
+def numpy_dtype(dtype: str) -> np.dtype[Any]:
+    if dtype == "bf16":
+        import ml_dtypes  # Slow to import.
+
+        bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        return bfloat16
+    return np.dtype(bool if dtype == "i1" else f"{dtype[0]}{ITEM_SIZES[dtype]}")
+
+
+def is_dtype(actual: np.dtype[Any], dtype: str) -> bool:
+    """Whether an array of `actual` can stand for `dtype`. MLIR's integers have no sign."""
+    expected = numpy_dtype(dtype)
+    if actual.kind == "u":
+        return expected.kind == "i" and actual.itemsize == expected.itemsize
+    return actual == expected
