@@ -16,6 +16,7 @@ from xeflash_runtime.plan import Dispatch, Plan, check_types, make_plan
 Results: TypeAlias = HostArray | tuple[HostArray, ...] | None
 
 MAX_PLANS = 256
+_WORKSPACE_SLOT = -1
 
 
 class Program:
@@ -41,7 +42,8 @@ class Program:
         with self._queue.turn:
             self._module(manifest.build_options)
             self._constant_buffers = [
-                self._memory.bind(array, Layout.of(array), "read") for array in self._constants
+                self._memory.bind(array, Layout.of(array), "read", None)
+                for array in self._constants
             ]
 
     def __call__(self, *arrays: object) -> Results:
@@ -68,8 +70,8 @@ class Program:
                 for layout, dtype in zip(plan.results, self._result_dtypes, strict=True)
             ]
             arrays, layouts = arguments + results, plan.arguments + plan.results
-            buffers = list(map(memory.bind, arrays, layouts, accesses))
-            buffers += (*self._constant_buffers, queue.workspace(plan.workspace))
+            buffers = list(map(memory.bind, arrays, layouts, accesses, range(len(arrays))))
+            buffers += (*self._constant_buffers, queue.buffer(_WORKSPACE_SLOT, plan.workspace))
             seconds = queue.run(commands, buffers, profile)
             for index, access in enumerate(accesses):
                 if access != "read":

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from types import ModuleType
 
 from xeflash_runtime.artifact import Error
+from xeflash_runtime.devices import environment
 from xeflash_runtime.devices.device import Device
-from xeflash_runtime.devices.icd import intel_cpu_runtime
 from xeflash_runtime.devices.targets import TARGETS
 
 _SPECS = "auto, opencl:gpu[:N], opencl:cpu, sycl:FILTER or sim:TARGET"
@@ -94,7 +94,7 @@ def _missing(problem: str, kind: str | None, seen: Sequence[Device]) -> Error:
         for device in seen
     ]
     if kind != "gpu" and all(device.target != "cpu" for device in seen):
-        if library := intel_cpu_runtime():
+        if library := environment.intel_cpu_runtime():
             notes.append(
                 "Intel's CPU runtime is installed but not visible; if this process used OpenCL "
                 f"before xeflash did, start it with OCL_ICD_FILENAMES={library}"
@@ -107,6 +107,7 @@ def _missing(problem: str, kind: str | None, seen: Sequence[Device]) -> Error:
 
 
 def _opencl_devices() -> Sequence[Device]:
+    environment.prepare()
     from xeflash_runtime.devices import opencl_devices
 
     return opencl_devices.devices()
@@ -115,6 +116,7 @@ def _opencl_devices() -> Sequence[Device]:
 def _sycl() -> ModuleType | None:
     if importlib.util.find_spec("dpctl") is None:
         return None
+    environment.prepare()
     from xeflash_runtime.devices import sycl_devices
 
     return sycl_devices

@@ -27,8 +27,8 @@ class Memory(ABC, Generic[QueueT]):
         """`array` as kernels will see it."""
 
     @abstractmethod
-    def bind(self, array: HostArray, layout: Layout, access: str) -> Any:
-        """A buffer that holds `array`. The caller keeps `array` alive while it is in use."""
+    def bind(self, array: HostArray, layout: Layout, access: str, slot: int | None) -> Any:
+        """A buffer that holds `array`, which the caller keeps alive. For `slot`, see the queue."""
 
     @abstractmethod
     def collect(self, array: HostArray, layout: Layout, buffer: Any) -> None:
@@ -47,8 +47,8 @@ class CopiedMemory(Memory[DriverQueue]):
             Layout.contiguous(array.shape, array.itemsize) if _has_gaps(array) else Layout.of(array)
         )
 
-    def bind(self, array: HostArray, layout: Layout, access: str) -> Any:
-        buffer = self.queue.allocate(layout.nbytes)
+    def bind(self, array: HostArray, layout: Layout, access: str, slot: int | None) -> Any:
+        buffer = self.queue.buffer(slot, layout.nbytes)
         if access != "write" and layout.nbytes:
             source = np.ascontiguousarray(array) if _has_gaps(array) else array
             self.queue.upload(buffer, span(source, layout))

@@ -8,7 +8,6 @@ import pyopencl as cl
 
 from xeflash_runtime.artifact import Error
 from xeflash_runtime.devices.device import Device
-from xeflash_runtime.devices.icd import register_intel_cpu_runtime
 from xeflash_runtime.devices.memory import CopiedMemory
 from xeflash_runtime.devices.opencl_queue import OpenCLQueue, SharedMemory
 from xeflash_runtime.devices.targets import IpVersion, Traits, choose_target
@@ -19,7 +18,6 @@ _ID_INTEL = 0x4251
 
 @functools.cache
 def native_devices() -> tuple[cl.Device, ...]:
-    register_intel_cpu_runtime()
     try:
         platforms = cl.get_platforms()
     except cl.Error:  # This is how a loader says that no driver is installed.

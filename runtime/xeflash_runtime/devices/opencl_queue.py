@@ -125,7 +125,7 @@ class SharedMemory(Memory[OpenCLQueue]):
     def layout(self, array: HostArray) -> Layout:
         return dataclasses.replace(Layout.of(array), misalignment=self.position(array))
 
-    def bind(self, array: HostArray, layout: Layout, access: str) -> Any:
+    def bind(self, array: HostArray, layout: Layout, access: str, slot: int | None) -> Any:
         return cl.SVM(span(array, layout))
 
     def collect(self, array: HostArray, layout: Layout, buffer: Any) -> None:

@@ -34,14 +34,13 @@ class Turn:
 class Queue(ABC):
     """An open device with `capacity` bytes of memory. Use it only inside `with queue.turn`."""
 
-    # Fresh pages are slow to touch, so a modest workspace is kept for the next call.
-    kept_workspace_bytes = 64 * 2**20
+    # Allocating is slow, and leaks a little under SYCL, so this much is kept for the next call.
+    max_kept_bytes = 256 * 2**20
 
     def __init__(self, turn: Turn, capacity: int) -> None:
         self.turn = turn
         self.capacity = capacity
-        self._workspace = None
-        self._workspace_bytes = -1
+        self._kept: dict[int, tuple[int, Any]] = {}
 
     @abstractmethod
     def build(self, binary: bytes, options: str) -> Any:
@@ -62,13 +61,18 @@ class Queue(ABC):
     def allocate(self, nbytes: int) -> Any:
         """An aligned buffer. `nbytes` may be 0."""
 
-    def workspace(self, nbytes: int) -> Any:
-        if nbytes > self.kept_workspace_bytes:
+    def buffer(self, slot: int | None, nbytes: int) -> Any:
+        """A buffer for a call's `slot`th array, which the next call may reuse; or a lasting one."""
+        if slot is None:
             return self.allocate(nbytes)
-        if nbytes > self._workspace_bytes:
-            self._workspace = self.allocate(nbytes)
-            self._workspace_bytes = nbytes
-        return self._workspace
+        if slot not in self._kept or self._kept[slot][0] < nbytes:
+            # Rounding up spares a sequence that grows a new buffer at every step.
+            size = 1 << max(nbytes - 1, 0).bit_length()
+            others = sum(kept for other, (kept, _) in self._kept.items() if other != slot)
+            if others + size > self.max_kept_bytes:
+                return self.allocate(nbytes)
+            self._kept[slot] = size, self.allocate(size)
+        return self._kept[slot][1]
 
 
 class DriverQueue(Queue):

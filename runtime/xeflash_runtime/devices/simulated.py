@@ -20,8 +20,8 @@ _CAPACITY = 16 * 2**30
 
 
 class SimulatedQueue(Queue):
-    # Every call gets a poisoned workspace of its exact size.
-    kept_workspace_bytes = -1
+    # Every call gets freshly poisoned buffers of the exact size.
+    max_kept_bytes = 0
 
     def __init__(self) -> None:
         super().__init__(Turn("the simulator", ()), _CAPACITY)
@@ -71,7 +71,7 @@ class SimulatedMemory(Memory[SimulatedQueue]):
             layout, offset=offset, misalignment=position, nbytes=lead + layout.nbytes
         )
 
-    def bind(self, array: HostArray, layout: Layout, access: str) -> Buffer:
+    def bind(self, array: HostArray, layout: Layout, access: str, slot: int | None) -> Buffer:
         data = self.queue.allocate(layout.nbytes).data
         if access != "write":
             _elements(data, layout)[...] = array.view(f"u{layout.itemsize}")

@@ -9,14 +9,12 @@ import dpctl.utils
 from xeflash_runtime.artifact import Error
 from xeflash_runtime.devices import opencl_devices
 from xeflash_runtime.devices.device import Device
-from xeflash_runtime.devices.icd import register_intel_cpu_runtime
 from xeflash_runtime.devices.memory import CopiedMemory
 from xeflash_runtime.devices.sycl_queue import SyclQueue
 from xeflash_runtime.devices.targets import Traits, choose_target
 
 
 def devices() -> list[Device]:
-    register_intel_cpu_runtime()
     return [
         _device(f"sycl:{native.filter_string}", native)
         for native in dpctl.get_devices()
@@ -26,7 +24,6 @@ def devices() -> list[Device]:
 
 def select(selector: str) -> Device | None:
     """The device that one of dpctl's filter strings picks."""
-    register_intel_cpu_runtime()
     try:
         return _device(f"sycl:{selector}", dpctl.SyclDevice(selector))
     except dpctl.SyclDeviceCreationError:

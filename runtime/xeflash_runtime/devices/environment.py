@@ -1,4 +1,4 @@
-"""Make the `opencl-cpu` extra visible to the OpenCL loaders."""
+"""The environment variables that spare the user from setting any."""
 
 import functools
 import importlib.metadata
@@ -18,11 +18,12 @@ def intel_cpu_runtime() -> Path | None:
     return None
 
 
-def register_intel_cpu_runtime() -> None:
-    """pyopencl and dpctl each have a loader, which reads the variable at its first query.
-
-    The variable adds to the system's drivers. It stays set for the loader that comes second.
-    """
+def prepare() -> None:
+    """Call this before importing pyopencl or dpctl."""
+    # Otherwise each new kernel unpickles from pyopencl's own cache, and fails without a home.
+    os.environ.setdefault("PYOPENCL_NO_CACHE", "1")
+    # pyopencl and dpctl each have a loader, which reads this at its first query, so it stays set.
+    # It adds to the system's drivers.
     if library := intel_cpu_runtime():
         listed = os.environ.get(_VARIABLE, "").split(os.pathsep)
         names = dict.fromkeys(name for name in (*listed, str(library)) if name)
