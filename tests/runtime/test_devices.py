@@ -1,0 +1,218 @@
+import dataclasses
+import os
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from outside_tools import require
+from runtime.tiny_kernels import artifact, device_for
+from xeflash_runtime.artifact import Error
+from xeflash_runtime.devices import device as device_module
+from xeflash_runtime.devices import discovery, find_device, list_devices
+from xeflash_runtime.devices.targets import BLOCK_IO, MATRIX, IpVersion, Traits, choose_target
+from xeflash_runtime.program import Program
+
+BOTH = frozenset({MATRIX, BLOCK_IO})
+
+# From `ocloc ids` and `ocloc query CL_DEVICE_EXTENSIONS`.
+GPUS = [
+    ((12, 0, 0), set(), None, "xe-lp"),  # Tiger Lake
+    ((12, 10, 0), set(), None, "xe-lp"),  # DG1
+    ((12, 55, 8), {MATRIX}, None, "xe-hpg"),  # Arc A770
+    ((12, 60, 7), BOTH, "xe-hpc", "12.60.7"),  # Data Center GPU Max
+    ((12, 61, 7), {BLOCK_IO}, None, MATRIX),  # The same, without matrix units
+    ((12, 71, 4), set(), None, "xe-lp"),  # Meteor Lake
+    ((12, 74, 4), {MATRIX}, None, "xe-hpg"),  # Arrow Lake H
+    ((20, 1, 0), BOTH, "xe2", "20.1.0"),  # Arc B580
+    ((20, 4, 4), BOTH, "xe2", "20.4.4"),  # Lunar Lake
+    ((30, 0, 4), BOTH, "xe2", "30.0.4"),  # Panther Lake
+]
+
+
+def packed(architecture, release, revision):
+    return architecture << 22 | release << 14 | revision
+
+
+@pytest.mark.parametrize(("version", "extensions", "target", "reason"), GPUS)
+def test_gpu_targets(version, extensions, target, reason):
+    ip_version = IpVersion.unpack(packed(*version))
+    chosen, why = choose_target(Traits("gpu", frozenset(extensions), ip_version=ip_version))
+    assert chosen == target and reason in why
+
+
+@pytest.mark.parametrize(("version", "extensions"), [gpu[:2] for gpu in GPUS])
+def test_the_table_agrees_with_intels_compiler(version, extensions, tmp_path):
+    query = [require("ocloc"), "query", "CL_DEVICE_EXTENSIONS", "-device", str(packed(*version))]
+    reported = subprocess.check_output(query, text=True, cwd=tmp_path).split()
+    assert BOTH.intersection(reported) == extensions
+
+
+@pytest.mark.parametrize(
+    ("traits", "target", "reason"),
+    [
+        (Traits("cpu", frozenset()), "cpu", "CPU"),
+        (Traits("cpu", frozenset(), takes_spirv=False), None, "no SPIR-V"),
+        (Traits("gpu", frozenset({"cl_nv_pragma_unroll"})), None, "only Intel GPUs"),
+        (Traits("gpu", None), None, "no OpenCL driver"),
+        (Traits("gpu", frozenset({MATRIX}), True, IpVersion(20, 1, 0)), None, BLOCK_IO),
+    ],
+)
+def test_other_targets(traits, target, reason):
+    chosen, why = choose_target(traits)
+    assert chosen == target and reason in why
+
+
+def fake(spec, target, compute_units=1):
+    return dataclasses.replace(
+        find_device("sim:cpu"),
+        spec=spec,
+        target=target,
+        reason="too old",
+        traits=Traits(spec.split(":")[1], BOTH),
+        compute_units=compute_units,
+    )
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    devices = []
+    monkeypatch.setattr(discovery, "_opencl_devices", lambda: devices)
+    monkeypatch.setattr(discovery, "_sycl", lambda: None)
+    monkeypatch.setattr(discovery.environment, "intel_cpu_runtime", lambda: None)
+    return devices
+
+
+def test_selection(machine):
+    machine += [
+        fake("opencl:gpu:0", None, 512),
+        fake("opencl:gpu:1", "xe2", 64),
+        fake("opencl:gpu:2", "xe2", 160),
+        fake("opencl:cpu", "cpu", 256),
+    ]
+    assert find_device().spec == find_device("opencl:gpu").spec == "opencl:gpu:2"
+    assert find_device("opencl:gpu:1").spec == "opencl:gpu:1"
+    assert find_device("auto", "cpu").spec == "opencl:cpu"
+    assert find_device("opencl:gpu:0", "xe-hpc").target == "xe-hpc"
+    with pytest.raises(Error, match=r"(?s)cannot use opencl:gpu:0.*too old"):
+        find_device("opencl:gpu:0")
+    with pytest.raises(Error, match="no device runs the target xe-hpc"):
+        find_device("auto", "xe-hpc")
+    with pytest.raises(Error, match="there is no device opencl:gpu:3"):
+        find_device("opencl:gpu:3")
+
+
+@pytest.mark.parametrize(
+    ("spec", "message"),
+    [
+        ("auto", r"xeflash\[opencl-cpu\]"),
+        ("opencl:cpu", r"xeflash\[opencl-cpu\]"),
+        ("opencl:gpu", "Intel's compute runtime"),
+        ("sycl:cpu", r"xeflash\[sycl\]"),
+        ("sim:xe9", "unknown target 'xe9'"),
+        ("opencl:gpu:-1", "unknown device"),
+        ("cuda", "unknown device 'cuda'"),
+    ],
+)
+def test_a_machine_without_devices(machine, spec, message):
+    with pytest.raises(Error, match=message):
+        find_device(spec)
+
+
+def test_every_listed_spec_finds_its_device():
+    device_for("sycl:cpu")
+    for device in list_devices():
+        assert device.reason
+        if device.target:
+            assert find_device(device.spec) == device
+    assert find_device("opencl:cpu").vector_lanes in (4, 8, 16)
+    assert find_device("sycl:cpu").traits == find_device("opencl:cpu").traits
+    with pytest.raises(Error, match="there is no device sycl:nonsense"):
+        find_device("sycl:nonsense")
+
+
+def test_intel_attributes_can_be_read():
+    device_for("opencl:cpu")
+    from xeflash_runtime.devices import opencl_devices
+
+    assert any(map(opencl_devices.model_id, opencl_devices.native_devices()))
+
+
+OURS = ("OCL_ICD_FILENAMES", "PYOPENCL_NO_CACHE")
+
+
+def run_python(script, **variables):
+    environment = {name: value for name, value in os.environ.items() if name not in OURS}
+    command = [sys.executable, "-c", script]
+    return subprocess.check_output(command, env=environment | variables, text=True)
+
+
+@pytest.mark.parametrize("order", [("opencl:cpu", "sycl:cpu"), ("sycl:cpu", "opencl:cpu")])
+def test_discovery_needs_no_variable_and_hides_no_driver(order):
+    device_for("sycl:cpu")
+    platforms = "import pyopencl; print(*(p.name for p in pyopencl.get_platforms()), sep='\\n')"
+    before = run_python(f"import contextlib\nwith contextlib.suppress(Exception): {platforms}")
+    after = run_python(
+        "from xeflash_runtime.devices import find_device\n"
+        f"assert [find_device(spec).target for spec in {order}] == ['cpu', 'cpu']\n{platforms}"
+    )
+    assert set(before.splitlines()) <= set(after.splitlines())
+
+
+def test_a_launch_needs_no_writable_home(tmp_path):
+    device_for("opencl:cpu")
+    (tmp_path / "file").touch()
+    nowhere = str(tmp_path / "file" / "folder")
+    script = (
+        "import numpy; from xeflash_runtime.program import load\n"
+        f"x = numpy.ones((1, 1), 'f4'); print(load({str(tmp_path / 'add.spv')!r})(x, x).item())"
+    )
+    artifact().save(tmp_path / "add.spv")
+    assert run_python(script, XDG_CACHE_HOME=nowhere, XEFLASH_CACHE_DIR=nowhere) == "2.0\n"
+
+
+def test_a_level_zero_gpu_takes_the_traits_of_its_opencl_twin(monkeypatch):
+    device_for("sycl:cpu")
+    import dpctl.utils
+
+    from xeflash_runtime.devices import opencl_devices, sycl_devices
+
+    monkeypatch.setattr(opencl_devices, "native_devices", lambda: (0x56A0, 0xE20B))
+    monkeypatch.setattr(opencl_devices, "model_id", lambda twin: twin)
+    monkeypatch.setattr(opencl_devices, "traits_of", hex)
+    monkeypatch.setattr(dpctl.utils, "intel_device_info", lambda gpu: {"device_id": gpu.pci_id})
+    gpu = SimpleNamespace(backend=dpctl.backend_type.level_zero, is_cpu=False, pci_id=0xE20B)
+    assert sycl_devices.traits_of(gpu) == "0xe20b"
+    gpu.pci_id = 1
+    assert sycl_devices.traits_of(gpu) == Traits("gpu", None)
+
+
+def test_level_zero_spells_options_its_own_way():
+    device_for("sycl:cpu")
+    from xeflash_runtime.devices.sycl_queue import level_zero_options
+
+    options = fake("sycl:gpu", "xe2").build_options("-cl-intel-256-GRF-per-thread", 2**32)
+    assert level_zero_options(options).split() == [
+        "-ze-opt-large-register-file",
+        "-ze-opt-greater-than-4GB-buffer-required",
+    ]
+
+
+def test_a_large_buffer_rebuilds_once_with_wide_addresses(monkeypatch):
+    monkeypatch.setattr(device_module, "_LARGE_BUFFER_BYTES", 100)
+    gpu = fake("opencl:gpu:0", "cpu")
+    builds = []
+    build = gpu.open.build
+
+    def record(queue, binary, options):
+        builds.append(options)
+        return build(queue, binary, options)
+
+    monkeypatch.setattr(gpu.open, "build", record)
+    program = Program(artifact(), gpu)
+    for size in (2, 8, 9, 3):
+        x = np.ones((size, size), np.float32)
+        assert (program(x, x) == 2).all()
+    assert builds == ["", device_module.LARGE_BUFFER_OPTION]
