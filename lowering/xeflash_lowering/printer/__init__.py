@@ -1,0 +1,6 @@
+"""Prints every stage as upstream MLIR."""
+
+from .functions import print_function
+from .modules import print_module
+
+__all__ = ["print_function", "print_module"]
