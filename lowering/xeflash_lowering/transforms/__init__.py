@@ -1,0 +1,20 @@
+"""The transformations of `xeflash opt`. Each takes a function to an equivalent one."""
+
+from .base import Transform
+from .fold_reshapes import FoldReshapes
+from .parse import TRANSFORMS, parse_passes
+from .split_reduction import SplitReduction
+from .stages import DecomposeSoftmax
+from .tile import Tile, TileAndFuse, TileSoftmax
+
+__all__ = [
+    "TRANSFORMS",
+    "DecomposeSoftmax",
+    "FoldReshapes",
+    "SplitReduction",
+    "Tile",
+    "TileAndFuse",
+    "TileSoftmax",
+    "Transform",
+    "parse_passes",
+]
