@@ -1,0 +1,205 @@
+"""The state of a conversion: what each SSA value stands for, and the operations so far."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import count
+from typing import TypeAlias, TypeVar
+
+from ..errors import CompileError
+from ..ir.dtypes import INDEX, DType
+from ..ir.expr import TRUE, Const, Expr, Load, Tensor, as_index
+from ..ir.program import Operation, define
+from ..ir.rewrite import find
+from ..ir.scalar import equal
+from .sizes import Sizes
+from .text.custom import unsupported
+from .text.module import Module, Routine
+from .text.syntax import DYNAMIC, Block, Node, Type, Value
+from .views import View
+
+Meaning: TypeAlias = Expr | Tensor | View
+Converter: TypeAlias = Callable[["Builder", Node], Meaning | Sequence[Meaning]]
+C = TypeVar("C", bound=Converter)
+
+CONVERTERS: dict[str, Converter] = {}
+_OPERATION_LIMIT = 500_000
+
+
+def converts(*names: str) -> Callable[[C], C]:
+    def register(converter: C) -> C:
+        CONVERTERS.update(dict.fromkeys(names, converter))
+        return converter
+
+    return register
+
+
+class Builder:
+    """
+    Attributes:
+        body: Where operations go. It is None in the scalar region of an operation.
+        contents: What each buffer holds now.
+        elements: The elements of small tensors that may be shapes, in row-major order.
+        indices: The values of `linalg.index`.
+        guard: The condition of the enclosing `scf.if`s.
+        calls: The function being converted, after its callers.
+        written: The origins of the buffers that each loop is known to write.
+    """
+
+    def __init__(self, module: Module, routine: Routine, sizes: Sizes) -> None:
+        self.module, self.sizes = module, sizes
+        self.node = Node("func.func", routine.location)
+        self.body: list[Operation] | None = []
+        self.meanings: dict[Value, Meaning] = {}
+        self.contents: dict[View, Tensor] = {}
+        self.elements: dict[Tensor, list[Expr]] = {}
+        self.indices: Sequence[Expr] = ()
+        self.guard: Expr = TRUE
+        self.in_loop = False
+        self.calls = [routine]
+        self.written: dict[Node, set[Value]] = {}
+        self._serials, self._converted = count(), count()
+
+    def run(self, block: Block, arguments: Sequence[Meaning], terminator: str) -> list[Meaning]:
+        """Converts a region, and returns what it yields."""
+        if len(arguments) != len(block.arguments):
+            counts = f"{len(arguments)} arguments, not {len(block.arguments)}"
+            raise CompileError(f"the region of {self.node.name} must have {counts}")
+        for value, meaning in zip(block.arguments, arguments, strict=True):
+            self.bind(value, meaning)
+        ends = bool(block.nodes) and block.nodes[-1].name == terminator
+        for node in block.nodes[:-1] if ends else block.nodes:
+            self.convert(node)
+        return [self.meanings[value] for value in block.nodes[-1].operands] if ends else []
+
+    def convert(self, node: Node) -> None:
+        with self.at(node):
+            if next(self._converted) > _OPERATION_LIMIT:
+                raise CompileError(f"the program has more than {_OPERATION_LIMIT} operations")
+            if node.name.endswith((".yield", ".return")):
+                raise CompileError(f"{node.name} cannot stand here")
+            if node.name not in CONVERTERS:
+                raise unsupported(node.name)
+            made = CONVERTERS[node.name](self, node)
+            results = made if isinstance(made, Sequence) else [made]
+            if len(results) != len(node.results):
+                raise CompileError(f"{node.name} must have {len(results)} results here")
+            for value, meaning in zip(node.results, results, strict=True):
+                self.bind(value, meaning)
+
+    @contextmanager
+    def at(self, node: Node) -> Iterator[None]:
+        """Gives errors and new operations the location of `node`."""
+        outer, self.node = self.node, node
+        try:
+            yield
+        except CompileError as error:
+            if error.location:
+                raise
+            raise CompileError(error.message, node.location, error.note) from None
+        except RecursionError:
+            raise CompileError("this is nested too deeply", node.location) from None
+        except (ValueError, IndexError) as error:  # from unpacking lists that the file gave
+            message = f"{node.name} has the wrong number of operands, regions or dimensions"
+            raise CompileError(message, node.location) from error
+        finally:
+            self.node = outer
+
+    @contextmanager
+    def inside(self, body: list[Operation] | None) -> Iterator[None]:
+        outer, self.body = self.body, body
+        yield
+        self.body = outer
+
+    def scalar_region(
+        self, block: Block, arguments: Sequence[Expr], terminator: str, dtypes: Sequence[DType]
+    ) -> list[Expr]:
+        with self.inside(None):
+            yielded = self.run(block, arguments, terminator)
+        results = [x for x in yielded if isinstance(x, Expr)]
+        if len(results) != len(yielded) or [x.dtype for x in results] != list(dtypes):
+            expected = ", ".join(map(str, dtypes))
+            raise CompileError(f"the region of {self.node.name} must yield {expected}")
+        return results
+
+    def bind(self, value: Value, meaning: Meaning) -> None:
+        self.conform(meaning, value.type, value.name)
+        self.meanings[value] = meaning
+
+    def conform(self, meaning: Meaning, declared: Type, name: str) -> None:
+        shape = () if isinstance(meaning, Expr) else meaning.shape
+        kinds = {"scalar": Expr, "memref": View}
+        is_kind = isinstance(meaning, kinds.get(declared.kind, Tensor))
+        if not is_kind or meaning.dtype is not declared.dtype or len(shape) != len(declared.shape):
+            raise CompileError(f"{name} is {describe(meaning)}, not {declared}")
+        for extent, stated in zip(shape, declared.shape, strict=True):
+            if stated is not None and extent is not as_index(stated):
+                message = f"{name} is {describe(meaning)}, not {declared}"
+                self.require(equal(extent, stated), message)
+
+    def require(self, condition: Expr, message: str) -> bool:
+        return condition is TRUE or self.sizes.require(condition, message)
+
+    def same_shape(self, a: Sequence[Expr], b: Sequence[Expr]) -> None:
+        if tuple(a) != tuple(b):
+            message = f"the shapes {list(a)} and {list(b)} in {self.node.name} must be equal"
+            if len(a) != len(b):
+                raise CompileError(message)
+            for x, y in zip(a, b, strict=True):
+                self.require(equal(x, y), message)
+
+    def scalar(self, value: Value, dtype: DType | None = None) -> Expr:
+        meaning = self.meanings[value]
+        if not isinstance(meaning, Expr) or dtype not in (None, meaning.dtype):
+            raise CompileError(f"{value.name} must be {dtype or 'a scalar'}, not {value.type}")
+        return meaning
+
+    def index_list(self, values: Sequence[Value]) -> list[Expr]:
+        return [self.scalar(value, INDEX) for value in values]
+
+    def shaped(self, value: Value) -> Tensor | View:
+        meaning = self.meanings[value]
+        if isinstance(meaning, Expr):
+            raise CompileError(f"{value.name} must have a shape, but is {value.type}")
+        return meaning
+
+    def mixed(self, constants: Sequence[int | None], values: Sequence[Value]) -> tuple[Expr, ...]:
+        """The constants, with one of `values` in the place of each dynamic one."""
+        wanted = sum(constant in (None, DYNAMIC) for constant in constants)
+        if wanted != len(values):
+            raise CompileError(f"{self.node.name} needs {wanted} dynamic sizes, not {len(values)}")
+        rest = iter(self.index_list(values))
+        return tuple(next(rest) if c is None or c == DYNAMIC else as_index(c) for c in constants)
+
+    def new(self, dtype: DType, shape: Sequence[Expr]) -> Tensor:
+        for extent in shape:
+            if not self.in_loop and find(Load, extent):
+                note = "sizes must follow from the shapes of the arguments"
+                raise CompileError("a size that depends on data is not supported", note=note)
+            if not self.in_loop or isinstance(extent, Const):
+                self.require(extent >= 0, f"the size {extent} must not be negative")
+        return Tensor(f"t{next(self._serials)}", dtype, tuple(shape))
+
+    def emit(self, operation: Operation) -> None:
+        if self.body is None:
+            raise CompileError(f"{self.node.name} on whole tensors cannot stand in a scalar region")
+        self.body.append(operation)
+
+    def define(self, dtype: DType, shape: Sequence[Expr], element: Callable[..., Expr]) -> Tensor:
+        """A new tensor whose elements are `element(i, j, ...)`."""
+        result = self.new(dtype, shape)
+        self.emit(define(result, element, self.node.location))
+        return result
+
+    def as_tensor(self, meaning: Expr | Tensor) -> Tensor:
+        if isinstance(meaning, Tensor):
+            return meaning
+        return self.define(meaning.dtype, (), lambda: meaning)
+
+
+def describe(meaning: Meaning) -> str:
+    if isinstance(meaning, Expr):
+        return str(meaning.dtype)
+    kind = "memref" if isinstance(meaning, View) else "tensor"
+    return f"{kind}<{'x'.join(map(str, (*meaning.shape, meaning.dtype)))}>"

@@ -1,0 +1,27 @@
+"""A converter for each supported operation. Importing a module registers those of its dialect."""
+
+from ..builder import CONVERTERS
+from ..text.formats import ARITHMETIC, CONVERSION, FORMATS, NAMED
+from . import affine, arith, attention, constants, func, linalg, memref, named, scf, shapes, tensor
+
+__all__ = [
+    "SYNTAX",
+    "affine",
+    "arith",
+    "attention",
+    "constants",
+    "func",
+    "linalg",
+    "memref",
+    "named",
+    "scf",
+    "shapes",
+    "tensor",
+]
+
+SYNTAX = {
+    **dict.fromkeys(arith.OPERATIONS, ARITHMETIC),
+    **dict.fromkeys(arith.CONVERSIONS, CONVERSION),
+    **{name: NAMED for name in CONVERTERS if name.startswith("linalg.")},
+    **FORMATS,
+}

@@ -1,0 +1,67 @@
+"""Affine maps, and the operations that apply one."""
+
+from collections.abc import Sequence
+from functools import partial, reduce
+
+from xdsl.ir.affine import (
+    AffineBinaryOpExpr,
+    AffineBinaryOpKind,
+    AffineConstantExpr,
+    AffineDimExpr,
+    AffineExpr,
+    AffineMap,
+    AffineSymExpr,
+)
+
+from ...errors import CompileError
+from ...ir.expr import Expr, as_index
+from ...ir.scalar import op
+from ..builder import Builder, converts
+from ..text.syntax import Node
+
+
+def apply_map(affine_map: AffineMap, operands: Sequence[Expr]) -> list[Expr]:
+    """`operands` are the dimensions, then the symbols."""
+    count = affine_map.num_dims + affine_map.num_symbols
+    if len(operands) != count:
+        raise CompileError(f"the map {affine_map} takes {count} indices, not {len(operands)}")
+
+    def value(x: AffineExpr) -> Expr:
+        if isinstance(x, AffineConstantExpr):
+            return as_index(x.value)
+        if isinstance(x, AffineDimExpr):
+            return operands[x.position]
+        if isinstance(x, AffineSymExpr):
+            return operands[affine_map.num_dims + x.position]
+        assert isinstance(x, AffineBinaryOpExpr)
+        a, b = value(x.lhs), value(x.rhs)
+        match x.kind:
+            case AffineBinaryOpKind.Add:
+                return a + b
+            case AffineBinaryOpKind.Mul:
+                return a * b
+            case AffineBinaryOpKind.Mod:
+                return a % b
+            case AffineBinaryOpKind.FloorDiv:
+                return a // b
+        return (a + b - 1) // b
+
+    return [value(result) for result in affine_map.results]
+
+
+def dimensions_of(affine_map: AffineMap) -> list[int | None]:
+    """For each result, the dimension that it is, or None if it is anything else."""
+    return [x.position if isinstance(x, AffineDimExpr) else None for x in affine_map.results]
+
+
+def projection(rank: int, dimensions: Sequence[int]) -> AffineMap:
+    return AffineMap(rank, 0, tuple(map(AffineExpr.dimension, dimensions)))
+
+
+@converts("affine.apply", "affine.min", "affine.max")
+def _apply(builder: Builder, node: Node) -> Expr:
+    results = apply_map(node.get("map", AffineMap), builder.index_list(node.operands))
+    name = node.name.removeprefix("affine.")
+    if not results or (name == "apply" and len(results) > 1):
+        raise CompileError(f"the map of {node.name} cannot have {len(results)} results")
+    return reduce(partial(op, name), results)

@@ -1,0 +1,57 @@
+"""Converts the entry function, again and again until its sizes are all unified."""
+
+from ..ir.expr import Tensor, as_index
+from ..ir.program import Function, Operation
+from .access import allocate, value_of
+from .builder import Builder, Meaning
+from .dialects.func import inline
+from .sizes import Sizes
+from .text.module import Module, Routine
+from .views import View
+
+
+def convert_function(module: Module, routine: Routine) -> Function:
+    sizes = Sizes()
+    while True:
+        solved = len(sizes.solved)
+        sizes.checks.clear()
+        function = _convert(Builder(module, routine, sizes), routine)
+        if len(sizes.solved) == solved:
+            return function
+
+
+def _convert(builder: Builder, routine: Routine) -> Function:
+    assert routine.body
+    arguments: list[Tensor] = []
+    meanings: list[Meaning] = []
+    for position, value in enumerate(routine.body.arguments):
+        name = f"arg{position}"
+        shape = tuple(
+            builder.sizes.named(f"{name}.size{d}") if extent is None else as_index(extent)
+            for d, extent in enumerate(value.type.shape)
+        )
+        argument = Tensor(name, value.type.dtype, shape)
+        arguments.append(argument)
+        if value.type.kind == "memref":
+            meanings.append(allocate(builder, value, argument))
+        else:
+            meanings.append(argument[()] if value.type.kind == "scalar" else argument)
+    body: list[Operation] = []
+    with builder.at(builder.node), builder.inside(body):
+        returned = inline(builder, routine, meanings)
+        results = tuple(builder.as_tensor(value_of(builder, each)) for each in returned)
+    buffers = tuple(
+        (argument, builder.contents[meaning])
+        for argument, meaning in zip(arguments, meanings, strict=True)
+        if isinstance(meaning, View)
+    )
+    checks = tuple(builder.sizes.checks.values())
+    return Function(
+        routine.name,
+        tuple(arguments),
+        tuple(body),
+        results,
+        buffers,
+        checks,
+        location=routine.location,
+    )

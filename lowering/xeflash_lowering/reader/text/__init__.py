@@ -1,0 +1,1 @@
+"""From characters to a tree of operations, in which custom and generic forms look alike."""

@@ -1,0 +1,221 @@
+"""xDSL's parser of types and attributes, with plain Python values as its results."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+from xdsl.context import Context
+from xdsl.dialects import builtin
+from xdsl.ir import Attribute, Data
+from xdsl.parser import AttrParser, ParserState
+from xdsl.utils.exceptions import ParseError
+from xdsl.utils.lexer import Input
+from xdsl.utils.mlir_lexer import MLIRLexer
+from xdsl.utils.mlir_lexer import MLIRTokenKind as Kind
+
+from ...errors import CompileError
+from ...ir.dtypes import DType
+from .dense import from_hex, from_literals, numbers
+from .hints import conversion_hint
+from .source import Source
+from .syntax import RANK_LIMIT, Dense, Signature, Type
+
+_SIMPLE_TYPE = re.compile(r"(?:tensor|memref|vector)<[\w?]+>")
+_DTYPES = {dtype.value: dtype for dtype in DType}
+
+
+class _Lexer(MLIRLexer):
+    _suffix_id = re.compile(r"[0-9]+|[\w$.-]+")
+    bare_identifier_suffix_regex = re.compile(r"[\w$.]*")
+    # xDSL's own pattern takes exponential time over a string that is never closed.
+    _unescaped_characters_regex = re.compile(r'"(?:[^"\\\n]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+"')
+
+
+class _Plain(Data[Any]):
+    """Carries a value that was parsed here through xDSL's lists, dictionaries and aliases."""
+
+    name = "xeflash.plain"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> NoReturn:
+        parser.raise_error("this attribute has no syntax")
+
+    def print_parameter(self, printer: Any) -> None:
+        printer.print_string(str(self.data))
+
+
+class AttributeParser(AttrParser):
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self._types: dict[str, Type] = {}
+        lexer = _Lexer(Input(source.text, source.file))
+        with self.located():
+            super().__init__(ParserState(lexer), Context(allow_unregistered=True))
+
+    @property
+    def kind(self) -> Kind:
+        return self._current_token.kind
+
+    @property
+    def spelling(self) -> str:
+        return self._current_token.text
+
+    def accept(self, text: str) -> bool:
+        return self.parse_optional_characters(text) is not None
+
+    def take(self) -> str:
+        if self.kind is Kind.EOF:
+            self.fail("unexpected end of file")
+        return self._consume_token().text
+
+    def seek(self, position: int) -> None:
+        self._resume_from(position)
+
+    def fail(self, message: str, position: int | None = None, note: str = "") -> NoReturn:
+        location = self.source.location(self.pos if position is None else position)
+        raise CompileError(message, location, note) from None
+
+    @contextmanager
+    def located(self, position: int | None = None) -> Iterator[None]:
+        """Turns whatever goes wrong into an error with a location."""
+        try:
+            yield
+        except CompileError as error:
+            if error.location:
+                raise
+            self.fail(error.message, position, error.note)
+        except ParseError as error:
+            self.fail(error.msg[:1].lower() + error.msg[1:].rstrip(".!"), error.span.start)
+        except RecursionError:
+            self.fail("this is nested too deeply", position)
+        except Exception as error:  # xDSL refuses bad attributes with many kinds of exception
+            self.fail(f"invalid type or attribute: {str(error)[:200]}", position)
+
+    def type(self) -> Type:
+        start = self.pos
+        simple = _SIMPLE_TYPE.match(self.source.text, start)
+        if simple and simple[0] in self._types:
+            self.seek(simple.end())
+            return self._types[simple[0]]
+        with self.located(start):
+            parsed = _type(self.parse_type())
+        if simple:
+            self._types[simple[0]] = parsed
+        return parsed
+
+    def types(self) -> list[Type]:
+        """One type, or any number in parentheses."""
+        if self.spelling != "(":
+            return [self.type()]
+        return self.parse_list(self.Delimiter.PAREN, self.type)
+
+    def signature(self) -> Signature:
+        inputs = self.parse_list(self.Delimiter.PAREN, self.type)
+        self.parse_characters("->")
+        return Signature(inputs, self.types())
+
+    def attribute(self) -> Any:
+        with self.located(self.pos):
+            return _plain(self.parse_attribute())
+
+    def dictionary(self) -> dict[str, Any]:
+        return dict(self.attribute()) if self.spelling == "{" else {}
+
+    def literal(self) -> Dense:
+        """The value of a constant, with its type."""
+        start = self.pos
+        if self.kind is Kind.HASH_IDENT or self.spelling.startswith("dense"):
+            value = self.attribute()
+            if not isinstance(value, Dense):
+                self.fail("expected a dense constant", start)
+            return value
+        spelling = self._parse_tensor_literal_element().span.text
+        declared = Type(DType.I1)
+        if self.spelling == ":" or spelling not in ("true", "false"):
+            self.parse_characters(":")
+            declared = self.type()
+        if declared.kind != "scalar":
+            self.fail(f"a constant of type {declared} is written dense<...>", start)
+        with self.located(start):
+            return Dense(declared, numbers([spelling], declared.dtype).reshape(()))
+
+    def skip_location(self) -> bool:
+        """Locations name other files, and their aliases may be defined later."""
+        if not self.accept("loc"):
+            return False
+        self.parse_characters("(")
+        depth = 1
+        while depth:
+            depth += {"(": 1, ")": -1}.get(self.take(), 0)
+        return True
+
+    def parse_optional_attribute(self) -> Attribute | None:
+        if self.skip_location():
+            return _Plain(None)
+        if self.spelling in ("dense", "dense_resource"):
+            return _Plain(self.dense())
+        return super().parse_optional_attribute()
+
+    def dense(self, declared: Type | None = None) -> Dense:
+        is_resource, text = self.take() == "dense_resource", None
+        elements: tuple[list[AttrParser._TensorLiteralElement], list[int]] = [], [0]
+        with self.in_angle_brackets():
+            if is_resource:
+                text = self.parse_identifier_or_str_literal()
+            elif self.kind is Kind.STRING_LIT:
+                text = self.take()[1:-1]
+            elif self.spelling != ">":
+                elements = self._parse_tensor_literal()
+        if declared is None:
+            self.parse_characters(":")
+            declared = self.type()
+        if text is not None:
+            return Dense(declared, text if is_resource else from_hex(text, declared))
+        spellings = [element.span.text for element in elements[0]]
+        return Dense(declared, from_literals(spellings, elements[1], declared))
+
+
+def _type(parsed: Attribute) -> Type:
+    if isinstance(parsed, builtin.TensorType | builtin.MemRefType | builtin.VectorType):
+        shape = tuple(None if n == builtin.DYNAMIC_INDEX else n for n in parsed.get_shape())
+        element = _type(parsed.element_type)
+        if len(shape) > RANK_LIMIT:
+            raise CompileError(f"rank {len(shape)} is above the limit of {RANK_LIMIT}")
+        if any(extent and extent >= 2**48 for extent in shape):
+            raise CompileError(f"{parsed} is too large")
+        if element.kind == "scalar":
+            if isinstance(parsed, builtin.MemRefType):
+                return Type(element.dtype, "memref", shape)
+            if isinstance(parsed, builtin.VectorType) and not parsed.get_num_scalable_dims():
+                return Type(element.dtype, "vector", shape)
+            if isinstance(parsed, builtin.TensorType):
+                if not isinstance(parsed.encoding, builtin.NoneAttr):
+                    raise CompileError("tensors with an encoding are not supported")
+                return Type(element.dtype, "tensor", shape)
+    name = str(parsed)
+    if name in _DTYPES:
+        return Type(_DTYPES[name])
+    note = f"supported are ranked tensors, memrefs and vectors of {', '.join(_DTYPES)}"
+    raise CompileError(f"unsupported type {name}", note=conversion_hint(name.lstrip("!")) or note)
+
+
+def _plain(parsed: Attribute) -> Any:
+    match parsed:
+        case builtin.ArrayAttr():
+            return [_plain(item) for item in parsed.data]
+        case builtin.DictionaryAttr():
+            return {key: _plain(item) for key, item in parsed.data.items()}
+        case builtin.DenseArrayBase():
+            return list(parsed.get_values())
+        case builtin.IntegerAttr() | builtin.FloatAttr():
+            return parsed.value.data
+        case builtin.BytesAttr():
+            return parsed.data.decode(errors="replace")
+        case builtin.SymbolRefAttr():
+            return parsed.root_reference.data
+        case builtin.FunctionType():
+            return Signature([*map(_type, parsed.inputs)], [*map(_type, parsed.outputs)])
+        case builtin.UnregisteredAttr():
+            return parsed.value.data.strip(" <>")  # such as #linalg.iterator_type<parallel>
+    return parsed.data if isinstance(parsed, Data) else parsed

@@ -1,0 +1,100 @@
+"""The custom syntax of operations, in a notation like that of MLIR's assembly formats.
+
+    %  %*           one operand, or any number; each use makes one group of operands
+    mixed:NAME      [%a, 4, %b]: a group of operands, and the attribute that holds the constants
+    type:0,2,r      one type, that of groups 0 and 2 and of a result
+    types:1         the types of group 1
+    result:KIND     no text: an index result, the tensors among the `outs`, or a comparison's
+    arrow           an optional `-> types` of the results
+    signature       (types) -> types
+    attr:NAME       an attribute; int:NAME, word:NAME and literal:NAME are narrower kinds
+    dict  flags     an optional attribute dictionary; optional fastmath<...> and the like
+    trait           a dictionary, or an alias of one
+    region  payload a region; a region's short form, such as { arith.addf }
+    (? ... ?)       present only if its first token is
+
+Anything else stands for itself. Operations that name the arguments of their region are in `loops`.
+"""
+
+_INS_OUTS = "(? ins ( %* (? : types:0 ?) ) ?) (? outs ( %* : types:1 ) ?)"
+_MAPS = "(? indexing_maps = attr:indexing_maps ?)"
+_WINDOW = "mixed:static_offsets mixed:static_sizes mixed:static_strides"
+_EXPAND = "% attr:reassociation (? output_shape mixed:static_output_shape ?)"
+_AFFINE = "attr:map ( %* ) (? [ %* ] ?) dict result:index"
+_YIELD = "dict %* (? : types:0 ?)"
+_MAYBE_KIND = "(? kind = attr:kind ?) (? < word:kind > ?)"
+
+ARITHMETIC = "%* flags dict : type:0,r"
+CONVERSION = "% flags dict : type:0 to type:r"
+NAMED = f"{_MAYBE_KIND} {_MAPS} dict {_INS_OUTS} {_MAPS} dict arrow"
+
+FORMATS = {
+    "affine.apply": _AFFINE,
+    "affine.max": _AFFINE,
+    "affine.min": _AFFINE,
+    "arith.cmpf": "word:predicate , % , % flags dict : type:0,1 result:comparison",
+    "arith.cmpi": "word:predicate , % , % dict : type:0,1 result:comparison",
+    "arith.constant": "dict literal:value",
+    "arith.select": "% , % , % dict : condition-type type:1,2,r",
+    "bufferization.alloc_tensor": "( %* ) (? copy ( % ) ?) (? size_hint = % ?) dict : type:r",
+    "bufferization.materialize_in_destination": (
+        "% in (? restrict ?) (? writable ?) % dict : signature"
+    ),
+    "bufferization.to_buffer": "% (? read_only ?) dict : type:0 to type:r",
+    "bufferization.to_memref": "% (? read_only ?) dict : type:0 to type:r",
+    "bufferization.to_tensor": "% (? restrict ?) (? writable ?) dict : type:0 to type:r",
+    "cf.assert": "% , attr:msg dict",
+    "func.call": "attr:callee ( %* ) dict : signature",
+    "func.return": _YIELD,
+    "linalg.broadcast": f"{_INS_OUTS} dimensions = attr:dimensions dict result:outs",
+    "linalg.generic": f"trait {_INS_OUTS} (? attrs = dict ?) region arrow",
+    "linalg.index": "int:dim dict : type:r",
+    "linalg.map": f"payload {_INS_OUTS} dict region result:outs",
+    "linalg.reduce": f"payload {_INS_OUTS} dimensions = attr:dimensions dict region result:outs",
+    "linalg.softmax": f"dict dimension ( int:dimension ) {_INS_OUTS} arrow",
+    "linalg.transpose": f"{_INS_OUTS} permutation = attr:permutation dict result:outs",
+    "linalg.yield": _YIELD,
+    "math.fpowi": "% , % flags dict : type:0,r , type:1",
+    "math.isfinite": "% flags dict : type:0 result:comparison",
+    "math.isinf": "% flags dict : type:0 result:comparison",
+    "math.isnan": "% flags dict : type:0 result:comparison",
+    "math.clampf": "% to [ % , % ] flags dict : type:0,1,2,r",
+    "memref.alloc": "( %* ) (? [ %* ] ?) dict : type:r",
+    "memref.alloca": "( %* ) (? [ %* ] ?) dict : type:r",
+    "memref.assume_alignment": "% , int:alignment dict : type:0,r",
+    "memref.cast": CONVERSION,
+    "memref.collapse_shape": "% attr:reassociation dict : type:0 into type:r",
+    "memref.copy": "% , % dict : type:0 to type:1",
+    "memref.dealloc": "% dict : type:0",
+    "memref.dim": "dict % , % : type:0 result:index",
+    "memref.expand_shape": f"{_EXPAND} dict : type:0 into type:r",
+    "memref.get_global": "attr:name : type:r dict",
+    "memref.load": "% [ %* ] dict : type:0 result:element",
+    "memref.store": "% , % [ %* ] dict : type:1",
+    "memref.subview": f"% {_WINDOW} dict : type:0 to type:r",
+    "scf.forall.in_parallel": "region dict",
+    "scf.if": "% arrow region (? else region ?) dict",
+    "scf.reduce": "dict",
+    "scf.yield": _YIELD,
+    "tensor.cast": CONVERSION,
+    "tensor.collapse_shape": "% attr:reassociation dict : type:0 into type:r",
+    "tensor.concat": "dim ( int:dim ) %* dict : signature",
+    "tensor.dim": "dict % , % : type:0 result:index",
+    "tensor.empty": "( %* ) dict : type:r",
+    "tensor.expand_shape": f"{_EXPAND} dict : type:0 into type:r",
+    "tensor.extract": "% [ %* ] dict : type:0 result:element",
+    "tensor.extract_slice": f"% {_WINDOW} dict : type:0 to type:r",
+    "tensor.from_elements": "%* dict : type:r",
+    "tensor.generate": "%* region dict : type:r",
+    "tensor.insert": "% into % [ %* ] dict : type:1,r",
+    "tensor.insert_slice": f"% into % {_WINDOW} dict : type:0 into type:1,r",
+    "tensor.pad": (
+        "% (? nofold ?) low mixed:static_low high mixed:static_high region dict : type:0 to type:r"
+    ),
+    "tensor.parallel_insert_slice": f"% into % {_WINDOW} dict : type:0 into type:1",
+    "tensor.reshape": "% ( % ) dict : signature",
+    "tensor.splat": "% (? [ %* ] ?) dict : type:r",
+    "tensor.yield": _YIELD,
+    "tm_tensor.attention": f"dict {_INS_OUTS} arrow",
+    "ub.poison": "dict : type:r",
+}
