@@ -132,3 +132,19 @@ def test_vload_and_vstore(kernel):
         call spir_func void @_Z11vstore_halffmPU3AS1Dh(float %y, i64 %id, ptr addrspace(1) %out)""",
     )
     assert (run(np.zeros(16, "f2"), np.arange(32, dtype="f4")) == np.arange(1, 32, 2)).all()
+
+
+def test_constant_addresses_and_generic_pointers(kernel):
+    tile = "ptr addrspace(3) @tile"
+    run = kernel(
+        "%out",
+        f"""store i32 7, ptr addrspace(3) getelementptr inbounds ([4 x i32], {tile}, i64 0, i64 2)
+        %start = ptrtoint {tile} to i64
+        %address = add i64 %start, 8
+        %third = inttoptr i64 %address to ptr addrspace(3)
+        %generic = addrspacecast ptr addrspace(3) %third to ptr addrspace(4)
+        %x = load i32, ptr addrspace(4) %generic
+        put i32 %x, %out[%id]""",
+        "@tile = internal addrspace(3) global [4 x i32] undef",
+    )
+    assert run(np.zeros(1, "i4"), size=1) == 7
