@@ -1,0 +1,146 @@
+"""MLIR's own verifier and execution, as an outside judge of printed programs."""
+
+import subprocess
+from pathlib import Path
+
+import numpy as np
+
+from outside_tools import require
+from random_programs import Oracle
+from xeflash_lowering.printer import print_function
+from xeflash_lowering.printer.text import Type, commas, dense, shaped, symbol
+from xeflash_lowering.reader import read
+from xeflash_lowering.transforms import parse_passes
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+LOWERING = [
+    "--transform-interpreter",
+    "--test-transform-dialect-erase-schedule",
+    "--one-shot-bufferize=bufferize-function-boundaries "
+    "function-boundary-type-conversion=identity-layout-map allow-return-allocs-from-loops",
+    "--convert-linalg-to-loops",
+    "--scf-forall-to-for",
+    "--lower-vector-multi-reduction",
+    "--convert-vector-to-scf",
+    "--expand-strided-metadata",
+    "--lower-affine",
+    "--convert-math-to-funcs",
+    "--convert-scf-to-cf",
+    "--convert-vector-to-llvm=vector-contract-lowering=outerproduct",
+    "--arith-expand=include-bf16",
+    "--convert-math-to-llvm",
+    "--convert-math-to-libm",
+    "--convert-to-llvm",
+    "--reconcile-unrealized-casts",
+]
+
+# No pass of mlir-opt lowers linalg.softmax; only a transform script does.
+DECOMPOSE_SOFTMAX = """
+transform.named_sequence @__transform_main(%root: !transform.any_op {transform.readonly}) {
+  %all = transform.structured.match ops{["linalg.softmax"]} in %root
+    : (!transform.any_op) -> !transform.any_op
+  transform.foreach %all : !transform.any_op {
+  ^bb0(%one: !transform.any_op):
+    %parts = transform.structured.decompose_interface %one
+      : (!transform.any_op) -> !transform.any_op
+  }
+  transform.yield
+}
+"""
+
+
+def _pipe(command, text):
+    done = subprocess.run(command, input=text.encode(), capture_output=True, timeout=120)
+    assert done.returncode == 0, done.stderr.decode()[:3000]
+    return done.stdout
+
+
+def mlir_verify(*texts):
+    _pipe([require("mlir-opt"), "--split-input-file"], "\n// -----\n".join(texts))
+
+
+def mlir_run(text, function, arrays, like):
+    """The outputs of `text`, which has the signature of `function`, shaped `like` these arrays."""
+    parts = [text, _main(function, arrays, like), DECOMPOSE_SOFTMAX]
+    module = "module attributes {transform.with_named_sequence} {\n" + "\n".join(parts) + "}"
+    lowered = _pipe([require("mlir-opt"), *LOWERING], module).decode()
+    runner = Path(require("mlir-runner")).resolve()
+    library = next((runner.parents[1] / "lib").glob("libmlir_c_runner_utils.*"))
+    options = ["-e", "judge", "--entry-point-result=void", f"--shared-libs={library}"]
+    raw, outputs = _pipe([runner, *options], lowered), []
+    for tensor, array in zip(function.outputs, like, strict=True):
+        outputs.append(np.frombuffer(raw, tensor.dtype.numpy, array.size).reshape(array.shape))
+        raw = raw[outputs[-1].nbytes :]
+    return outputs
+
+
+def _main(function, arrays, like):
+    """A function that calls `function` on `arrays`, and writes its outputs to standard output."""
+    buffers, lines, types = dict(function.buffers), [], []
+    for n, (tensor, array) in enumerate(zip(function.arguments, arrays, strict=True)):
+        kind = "memref" if tensor in buffers else "tensor"
+        exact, data = Type(tensor.dtype, "tensor", array.shape), dense(array, tensor.dtype)
+        types.append(shaped(kind, tensor.dtype, tensor.shape))
+        lines.append(f"%data{n} = arith.constant {data} : {exact}")
+        if tensor in buffers:
+            exact = _copy(lines, f"%data{n}", exact, f"%buffer{n}")
+        source = f"%buffer{n}" if tensor in buffers else f"%data{n}"
+        lines.append(f"%arg{n} = {kind}.cast {source} : {exact} to {types[-1]}")
+    results = [shaped("tensor", tensor.dtype, tensor.shape) for tensor in function.results]
+    names = commas(f"%result{n}" for n in range(len(results)))
+    call = f"func.call {symbol(function.name)}({commas(f'%arg{n}' for n in range(len(types)))})"
+    lines.append(f"{names and names + ' = '}{call} : ({commas(types)}) -> ({commas(results)})")
+    outputs = [f"%out{n}" for n in range(len(results))]
+    outputs += [f"%buffer{function.arguments.index(a)}" for a, b in buffers.items() if a is not b]
+    lines.append("%stdout = arith.constant 1 : i32")
+    for n, (name, tensor, array) in enumerate(zip(outputs, function.outputs, like, strict=True)):
+        if n < len(results):
+            exact = Type(tensor.dtype, "tensor", array.shape)
+            lines.append(f"%exact{n} = tensor.cast %result{n} : {results[n]} to {exact}")
+            _copy(lines, f"%exact{n}", exact, name)
+        buffer = Type(tensor.dtype, "memref", array.shape)
+        lines += [
+            f"%at{n} = memref.extract_aligned_pointer_as_index {name} : {buffer} -> index",
+            f"%bytes{n} = arith.constant {array.size * tensor.dtype.bytes} : index",
+            f"func.call @write(%stdout, %at{n}, %bytes{n}) : (i32, index, index) -> index",
+        ]
+    body = "\n".join(lines)
+    write = "func.func private @write(i32, index, index) -> index"
+    return f"{write}\nfunc.func @judge() {{\n{body}\nreturn\n}}"
+
+
+def _copy(lines, tensor, type_, name):
+    buffer = Type(type_.dtype, "memref", type_.shape)
+    lines.append(f"{name} = memref.alloc() : {buffer}")
+    lines.append(
+        f"bufferization.materialize_in_destination {tensor} in writable {name}"
+        f" : ({type_}, {buffer}) -> ()"
+    )
+    return buffer
+
+
+def check_printed(oracle, text):
+    """MLIR's execution of `text`, and xeflash's reading of it, must both give the right outputs."""
+    oracle.agrees_with(mlir_run(text, oracle.function, oracle.inputs, oracle.outputs))
+    oracle.is_kept_by(read(text))
+
+
+def example(name):
+    path = EXAMPLES / f"{name}.mlir"
+    return read(path.read_text(), path.name)
+
+
+def transformed(function, passes):
+    for transform in parse_passes(passes):
+        function = transform(function)
+    return function
+
+
+def opt(source, passes):
+    """What `passes` make of a function or its text, printed and checked by `check_printed`."""
+    function = read(source) if isinstance(source, str) else source
+    oracle, result = Oracle(function), transformed(function, passes)
+    oracle.is_kept_by(result)
+    check_printed(oracle, text := print_function(result))
+    return text
