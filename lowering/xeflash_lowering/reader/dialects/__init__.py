@@ -2,7 +2,20 @@
 
 from ..builder import CONVERTERS
 from ..text.formats import ARITHMETIC, CONVERSION, FORMATS, NAMED
-from . import affine, arith, attention, constants, func, linalg, memref, named, scf, shapes, tensor
+from . import (
+    affine,
+    arith,
+    attention,
+    constants,
+    func,
+    linalg,
+    memref,
+    named,
+    scf,
+    shapes,
+    tensor,
+    vector,
+)
 
 __all__ = [
     "SYNTAX",
@@ -17,6 +30,7 @@ __all__ = [
     "scf",
     "shapes",
     "tensor",
+    "vector",
 ]
 
 SYNTAX = {

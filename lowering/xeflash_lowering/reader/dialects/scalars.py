@@ -142,6 +142,7 @@ ON_FLOATS: dict[str, tuple[int, Formula]] = {
     **_direct(1, "math", "tanh", "erf", "floor", "ceil", "trunc", "roundeven", absf="abs"),
     **_direct(2, "math", "copysign", "atan2", powf="pow"),
     **_direct(3, "math", "fma"),
+    **_direct(3, "vector", "fma"),
     **{f"math.{name}": (1, _widened(formula)) for name, formula in _COMPOSED.items()},
     "math.clampf": (3, lambda x, low, high: op("max", op("min", x, high), low)),
     "math.isnan": (1, is_nan),

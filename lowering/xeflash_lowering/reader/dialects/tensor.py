@@ -21,10 +21,6 @@ from .constants import splat, zeros
 from .scalars import broadcast_index
 
 
-def box(offsets: Sequence[Expr], sizes: Sequence[Expr]) -> Window:
-    return Window(tuple(offsets), tuple(sizes), (ONE,) * len(sizes))
-
-
 def indices_into(builder: Builder, source: Value, values: Sequence[Value]) -> list[Expr]:
     if len(values) != len(source.type.shape):
         raise CompileError(f"{source.type} takes {len(source.type.shape)} indices")
@@ -138,7 +134,7 @@ def _pad(builder: Builder, node: Node) -> Tensor:
     shape = [a + extent + b for a, extent, b in zip(low, source.shape, high, strict=True)]
     if source.dtype is not node.type.dtype:
         raise CompileError(f"cannot pad {given.type} to {node.type}")
-    window = box(low, source.shape)
+    window = Window(low, source.shape, (ONE,) * len(low))
     return builder.define(
         source.dtype, shape, lambda *at: overlay(source, window, at, _generated(builder, node, at))
     )

@@ -22,6 +22,8 @@ _WINDOW = "mixed:static_offsets mixed:static_sizes mixed:static_strides"
 _EXPAND = "% attr:reassociation (? output_shape mixed:static_output_shape ?)"
 _AFFINE = "attr:map ( %* ) (? [ %* ] ?) dict result:index"
 _YIELD = "dict %* (? : types:0 ?)"
+_MASKED = "% [ %* ] , % , % dict : type:0 , type:2 , type:3"
+_INDIRECT = "% [ %* ] [ % ] , % , % dict : type:0 , type:2 , type:3 , type:4"
 _MAYBE_KIND = "(? kind = attr:kind ?) (? < word:kind > ?)"
 
 ARITHMETIC = "%* flags dict : type:0,r"
@@ -97,4 +99,29 @@ FORMATS = {
     "tensor.yield": _YIELD,
     "tm_tensor.attention": f"dict {_INS_OUTS} arrow",
     "ub.poison": "dict : type:r",
+    "vector.broadcast": CONVERSION,
+    "vector.constant_mask": "attr:mask_dim_sizes dict : type:r",
+    "vector.contract": "trait % , % , % dict : type:0 , type:1 into type:2,r",
+    "vector.create_mask": "%* dict : type:r",
+    "vector.extract": "% mixed:static_position dict : type:r from type:0",
+    "vector.extract_strided_slice": CONVERSION,
+    "vector.from_elements": "%* dict : type:r",
+    "vector.gather": f"{_INDIRECT} into type:r",
+    "vector.insert": "% , % mixed:static_position dict : type:0 into type:1,r",
+    "vector.insert_strided_slice": "% , % dict : type:0 into type:1,r",
+    "vector.load": "% [ %* ] dict : type:0 , type:r",
+    "vector.mask": "%* region dict : type:0 arrow",
+    "vector.maskedload": f"{_MASKED} into type:r",
+    "vector.maskedstore": _MASKED,
+    "vector.multi_reduction": "< word:kind > , % , % dict attr:reduction_dims : type:0 to type:1,r",
+    "vector.reduction": "< word:kind > , % (? , % ?) flags dict : type:0 into type:1,r",
+    "vector.scatter": f"{_INDIRECT} arrow",
+    "vector.shape_cast": CONVERSION,
+    "vector.splat": "% dict : type:r",
+    "vector.step": "dict : type:r",
+    "vector.store": "% , % [ %* ] dict : type:1 , type:0",
+    "vector.transfer_read": "% [ %* ] , % (? , % ?) dict : type:0 , type:r",
+    "vector.transfer_write": "% , % [ %* ] (? , % ?) dict : type:0 , type:1 result:outs",
+    "vector.transpose": "% , attr:permutation dict : type:0 to type:r",
+    "vector.yield": _YIELD,
 }
