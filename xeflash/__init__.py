@@ -1,0 +1,8 @@
+"""Fused attention for Intel GPUs and for CPUs, from MLIR linalg or from arrays."""
+
+from xeflash_runtime.artifact import Error
+from xeflash_runtime.program import Program, load
+
+from .compiling import compile
+
+__all__ = ["Error", "Program", "compile", "load"]

@@ -93,7 +93,9 @@ class Expr:
         """Correct `free` and `varies` in a node that names or binds a symbol."""
 
     def __bool__(self) -> bool:
-        raise TypeError(f"{self} has no truth value at compile time")
+        if self.dtype is I1:  # `if i < n` is a slip, whereas `if found` is not
+            raise TypeError(f"{self} has no truth value at compile time")
+        return True
 
     def __add__(self, other: Operand) -> Expr:
         return _op("add", self, other)
@@ -166,12 +168,16 @@ class Const(Expr):
 
 
 class Size(Expr):
-    """A whole number below 2**31 that is known at launch, such as a dynamic dimension."""
+    """A whole number below 2**31 that is known at launch, such as a dynamic dimension.
+
+    `typical` guides the choice of schedule. The code is right for any value.
+    """
 
     name: str
+    typical: int
 
-    def __new__(cls, name: str) -> Self:
-        return cls._new(INDEX, name=name)
+    def __new__(cls, name: str, typical: int = 1024) -> Self:
+        return cls._new(INDEX, name=name, typical=typical)
 
     def _bind(self) -> None:
         self.free = self.varies = frozenset([self])

@@ -7,6 +7,7 @@ remainder: `x % c` is `x - c*(x // c)`, so a reshape and its inverse cancel by p
 """
 
 import math
+from bisect import bisect_left
 from collections.abc import Iterable
 from typing import TypeAlias
 
@@ -176,6 +177,12 @@ def fixed(x: Expr) -> int:
     return int(x.value)
 
 
+def upper_bound(x: Expr, limit: int) -> int | None:
+    """The least number up to `limit` that provably is at least `x`."""
+    bound = bisect_left(range(limit + 1), True, key=lambda n: nonnegative(n - x))
+    return bound if bound <= limit else None
+
+
 def fits(x: Expr, bits: int) -> bool:
     """Whether a signed integer of that width provably holds `x`."""
     return nonnegative(x + 2 ** (bits - 1)) and nonnegative(2 ** (bits - 1) - 1 - x)
@@ -217,7 +224,9 @@ class _Prover:
             case Size():
                 return at(0 if rising else SIZE_LIMIT - 1)
             case Op(name="floordiv", children=(x, by)):
-                return self._quotient(slope, rest, x, by, rising)
+                return self._quotient(slope, rest, x, by, rising) or (
+                    rising and self.holds(terms(x)) and self.holds(terms(by)) and at(0)
+                )
             case Op(name="min" | "max", children=(a, b)):
                 return (any if (atom.name == "max") == rising else all)(map(at, (a, b)))
             case Op(name="select", children=(_, a, b)):

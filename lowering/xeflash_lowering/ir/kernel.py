@@ -17,8 +17,10 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
-from .expr import Axis, Expr, Load, Op, Reduce, Tensor
+from .dtypes import DType
+from .expr import TRUE, Axis, Expr, Load, Op, Reduce, Tensor
 from .program import Function, Store
+from .rewrite import find
 from .scalar import const
 
 
@@ -58,6 +60,10 @@ class Let:
     axes: tuple[Axis, ...]
     value: Expr
     layout: Layout | None = None
+
+    @property
+    def ref(self) -> Load:
+        return self.tile[self.axes]
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,6 +122,7 @@ class Kernel:
         grid: One work-group runs for each point of these axes; the last one changes fastest.
         worker: Counts the workers of a work-group, where there are several.
         rows: The tile axis that all contractions share, if there is one.
+        guard: What the kernel assumes of a call's sizes, strides and alignment.
     """
 
     name: str
@@ -123,6 +130,7 @@ class Kernel:
     body: tuple[Statement, ...]
     rows: Axis | None = None
     worker: Axis | None = None
+    guard: Expr = TRUE
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,6 +190,20 @@ def exprs_of(statement: Statement) -> list[Expr]:
     return [statement.start, statement.stop, *ends, *(statement.span or ())[1:]]
 
 
+def tiles_read(body: Iterable[Statement]) -> set[Tensor]:
+    """By these statements, or by the bodies of their loops."""
+    exprs = (expr for statement in statements(body) for expr in exprs_of(statement))
+    return {load.tensor for load in find(Load, *exprs) if load.tensor.space == "tile"}
+
+
+def new_tile(name: str, dtype: DType, axes: Iterable[Axis]) -> Tensor:
+    return Tensor(name, dtype, tuple(axis.extent for axis in axes), "tile")
+
+
+def let(name: str, axes: tuple[Axis, ...], value: Expr, layout: Layout | None = None) -> Let:
+    return Let(new_tile(name, value.dtype, axes), axes, value, layout)
+
+
 def map_exprs(body: Iterable[Statement], change: Callable[[Expr], Expr]) -> tuple[Statement, ...]:
     def changed(statement: Statement) -> Statement:
         match statement:
@@ -201,6 +223,7 @@ def map_exprs(body: Iterable[Statement], change: Callable[[Expr], Expr]) -> tupl
             tuple(
                 replace(c, init=change(c.init), update=change(c.update)) for c in statement.carries
             ),
+            statement.span and (statement.span[0], change(statement.span[1])),
         )
 
     return tuple(map(changed, body))

@@ -22,6 +22,7 @@ from .expr import (
 from .semantics import CONVERSIONS
 
 Node = TypeVar("Node", bound=Expr)
+Key = TypeVar("Key", bound=Symbol)
 Rule = Callable[[Expr], Expr | None]
 
 
@@ -109,7 +110,7 @@ def replace(root: Expr, replacements: Mapping[Node, Expr]) -> Expr:
 class Substitution:
     """Puts expressions in the place of free axes, sizes and carried values, without capture."""
 
-    def __init__(self, values: Mapping[Axis, Expr] | Mapping[Size, Expr] | Mapping[Symbol, Expr]):
+    def __init__(self, values: Mapping[Key, Expr]) -> None:
         self.values: dict[Symbol, Expr] = {k: v for k, v in values.items() if k is not v}
         self.done: dict[Expr, Expr] = {}
         self.inner: dict[tuple[Symbol, ...], tuple[Axis, Substitution]] = {}
@@ -153,7 +154,5 @@ class Substitution:
         return self.inner[key]
 
 
-def substitute(
-    node: Expr, values: Mapping[Axis, Expr] | Mapping[Size, Expr] | Mapping[Symbol, Expr]
-) -> Expr:
+def substitute(node: Expr, values: Mapping[Key, Expr]) -> Expr:
     return Substitution(values)(node)

@@ -58,6 +58,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "atan2": np.arctan2,
     "exp": np.exp,
     "exp2": np.exp2,
+    "exp2fast": np.exp2,  # for operands up to 64; may flush a result below 2**-126 to zero
     "expm1": np.expm1,
     "log": np.log,
     "log2": np.log2,

@@ -2,20 +2,28 @@
 
 from collections.abc import Iterable, Sequence
 
-from .expr import ONE, TRUE, Expr, Tensor
+from .expr import ONE, TRUE, ZERO, Expr, Tensor
 from .program import Window
-from .scalar import all_of, equal, load, select
+from .scalar import all_of, conjuncts, equal, load, operands, select
 
 
 def within(indices: Iterable[Expr], shape: Iterable[Expr]) -> Expr:
     """Whether the indices are in bounds. What can be proved is left out."""
     pairs = zip(indices, shape, strict=True)
-    return all_of(side for index, extent in pairs for side in (index >= 0, index < extent))
+    return all_of(x for index, extent in pairs for x in (index >= 0, *_below(index, extent)))
+
+
+def _below(index: Expr, extent: Expr) -> list[Expr]:
+    """Conditions for an index that is not negative, as plain as they can be."""
+    if limits := operands(extent, "min"):
+        return [condition for limit in limits for condition in _below(index, limit)]
+    others = [limit for limit in operands(extent, "max") if limit is not ZERO]
+    return _below(index, others[0]) if len(others) == 1 else [index < extent]
 
 
 def bounded_load(tensor: Tensor, indices: Sequence[Expr], mask: Expr = TRUE) -> Expr:
     """An element, or zero where the indices are out of bounds."""
-    return load(tensor, indices, mask & within(indices, tensor.shape))
+    return load(tensor, indices, all_of(conjuncts(mask & within(indices, tensor.shape))))
 
 
 def locate(window: Window, indices: Sequence[Expr]) -> tuple[Expr, list[Expr]]:

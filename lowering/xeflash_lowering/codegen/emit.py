@@ -1,0 +1,230 @@
+"""Emit a kernel's statements as LLVM IR. One emitter serves every target.
+
+A tile is a set of registers, one for each point of its axes, with the axis that lies along the
+lanes taken a register's width at a time. So a statement is unrolled: its expression is emitted
+once for each register.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from ..ir import index
+from ..ir.dtypes import I1
+from ..ir.expr import FALSE, ONE, TRUE, Axis, Expr, Load, Reduce, Tensor, as_index
+from ..ir.kernel import (
+    Carry,
+    For,
+    Kernel,
+    Layout,
+    Let,
+    Prefetch,
+    Statement,
+    Write,
+    contraction,
+    exprs_of,
+    statements,
+    tiles_read,
+)
+from ..ir.patterns import guard
+from ..ir.rewrite import Substitution, find, walk
+from ..ir.scalar import conjuncts, equal
+from ..memory import Memory
+from .blocks import Blocks
+from .builder import INT8, INT32, INT64, Value, element_type
+from .expressions import Expressions
+from .machine import Machine
+from .matrix import multiply
+from .registers import Point, Registers, points
+
+
+@dataclass(frozen=True)
+class Signature:
+    """How to launch a kernel. Its parameters are pointers to buffers, then 64-bit integers."""
+
+    buffers: tuple[str, ...]
+    quantities: tuple[Expr, ...]
+    group_size: int
+
+
+def emit(kernel: Kernel, memory: Memory, machine: Machine) -> Signature:
+    emitter = _Emitter(kernel, memory, machine)
+    emitter.block(kernel.body)
+    machine.finish()
+    return emitter.signature
+
+
+class _Emitter:
+    def __init__(self, kernel: Kernel, memory: Memory, machine: Machine) -> None:
+        self.machine = machine
+        body = list(statements(kernel.body))
+        exprs = [x for statement in body for x in exprs_of(statement)]
+        tensors = [load.tensor for load in find(Load, *exprs)]
+        tensors += [each.store.tensor for each in body if isinstance(each, Write)]
+        placed = {t: memory[t] for t in tensors if t.space == "global"}
+        ones = {x for c in conjuncts(kernel.guard) for x in memory.quantities if c is equal(x, 1)}
+        strides = {t: [ONE if s in ones else s for s in p.strides] for t, p in placed.items()}
+        exprs += [x for t, p in placed.items() for x in (p.offset, *strides[t], *t.shape)]
+        used = set(walk(*exprs, *(axis.extent for axis in kernel.grid)))
+        workers = 1 if kernel.worker is None else index.fixed(kernel.worker.extent)
+        self.signature = Signature(
+            tuple(dict.fromkeys(placement.buffer for placement in placed.values())),
+            tuple(quantity for quantity in memory.quantities if quantity in used),
+            workers * (1 if machine.vectors else machine.lanes),
+        )
+
+        buffers, quantities = self.signature.buffers, self.signature.quantities
+        parameters = [None] * len(buffers) + [INT64] * len(quantities)
+        values = machine.start(kernel.name, parameters, self.signature.group_size)
+        firsts: dict[Tensor, Value] = {}
+        self.builder = machine.builder
+        self.scalars = Expressions(machine, lambda tensor: (firsts[tensor], strides[tensor]))
+        self.blocks = Blocks(self.scalars)
+        self.registers: dict[Tensor, Registers] = {}
+        for quantity, value in zip(quantities, values[len(buffers) :], strict=True):
+            self.scalars.bind(quantity, value)
+        for tensor, placement in placed.items():
+            element = INT8 if tensor.dtype is I1 else element_type(tensor.dtype)
+            buffer = values[buffers.index(placement.buffer)]
+            firsts[tensor] = self.builder.offset(
+                buffer, self.scalars.value(placement.offset), element
+            )
+        self._bind_grid(kernel)
+
+    def _bind_grid(self, kernel: Kernel) -> None:
+        remaining = self.machine.group()
+        for axis in reversed(kernel.grid):
+            extent = self.scalars.integer(axis.extent, INT32)
+            self.scalars.bind(axis, self.builder.urem(remaining, extent))
+            remaining = self.builder.udiv(remaining, extent)
+        if kernel.worker is not None:
+            self.scalars.bind(kernel.worker, self.machine.worker())
+
+    def block(self, body: Sequence[Statement]) -> None:
+        in_loops = tiles_read(s for loop in body if isinstance(loop, For) for s in loop.body)
+        updates = [c.update for loop in body if isinstance(loop, For) for c in loop.carries]
+        in_loops |= {load.tensor for load in find(Load, *updates)}
+        for statement in body:
+            self.scalars.forget_scratch()
+            match statement:
+                case Let():
+                    self._let(statement, lazily=statement.tile not in in_loops)
+                case Write():
+                    self._write(statement)
+                case Prefetch():
+                    self._prefetch(statement)
+                case For():
+                    self._loop(statement)
+
+    def _at(self, axes: Sequence[Axis], lanes: Axis | None, point: Point, x: Expr) -> Expr:
+        """`x` for one register. Lanes beyond the end of a short axis touch no global memory."""
+        pairs = list(zip(axes, point, strict=True))
+        place = {a: self.scalars.lane + at if a is lanes else as_index(at) for a, at in pairs}
+        x = Substitution(place)(x)
+        return guard(x, self._inside(axes, lanes, point), self.scalars.lane)
+
+    def _inside(self, axes: Sequence[Axis], lanes: Axis | None, point: Point) -> Expr:
+        if lanes is None or lanes not in axes:
+            return TRUE
+        return self.scalars.lane + point[axes.index(lanes)] < lanes.extent
+
+    def _evaluate(self, axes: Sequence[Axis], lanes: Axis | None, x: Expr, point: Point) -> Value:
+        emit = self.scalars.register if lanes in axes else self.scalars.value
+        return emit(self._at(axes, lanes, point, x))
+
+    def _define(self, tile: Tensor, registers: Registers) -> None:
+        self.registers[tile] = registers
+        self.scalars.tiles[tile] = partial(registers.read, self.scalars)
+
+    def _let(self, let: Let, lazily: bool) -> None:
+        layout = let.layout or Layout()
+        emit: Callable[[Point], Value] = partial(self._evaluate, let.axes, layout.lanes, let.value)
+        registers = Registers(let.axes, layout.lanes, emit)
+        if layout.block is not None:
+            assert isinstance(let.value, Load)
+            registers = self.blocks.load(let.value, let.axes, layout)
+        elif layout.matrix is not None:
+            parts = contraction(let.value)
+            assert parts is not None
+            start = partial(self._evaluate, let.axes, layout.lanes, parts.accumulator)
+            left, right = self.registers[parts.left.tensor], self.registers[parts.right.tensor]
+            totals = multiply(self.machine, let, parts.left.dtype, start, left, right)
+            registers = Registers(let.axes, layout.lanes, totals.__getitem__)
+        elif isinstance(let.value, Reduce):
+            reduce = partial(self._reduce, let.axes, layout.lanes, let.value)
+            registers, lazily = Registers(let.axes, layout.lanes, reduce), False
+        # A register that waits for its first use is live for a shorter time.
+        if not lazily or self.machine.vectors:
+            for point in points(let.axes, layout.lanes, self.machine.lanes):
+                registers.force(point)
+        self._define(let.tile, registers)
+
+    def _reduce(self, axes: tuple[Axis, ...], lanes: Axis | None, x: Reduce, point: Point) -> Value:
+        combine = partial(self.scalars.apply, x.kind, x)
+        values = [
+            self._evaluate((*axes, x.axis), lanes, x.body, point + step)
+            for step in points([x.axis], lanes, self.machine.lanes)
+        ]
+        while len(values) > 1:  # as a tree, so that the operations do not wait for each other
+            values = [*values[2:], combine(*values[:2])]
+        if x.axis is lanes:
+            return self.machine.across_lanes(x.kind, x.dtype, values[0], combine)
+        return values[0]
+
+    def _write(self, write: Write) -> None:
+        layout, store = write.layout or Layout(), write.store
+        places = list(points(write.axes, layout.lanes, self.machine.lanes))
+        values = {p: self._evaluate(write.axes, layout.lanes, store.value, p) for p in places}
+        if layout.block is not None:
+            self.blocks.store(write, values)
+            return
+        for point, value in values.items():
+            at = partial(self._at, write.axes, layout.lanes, point)
+            mask = at(store.mask)
+            if store.tensor.space == "global":
+                mask &= self._inside(write.axes, layout.lanes, point)
+            if layout.lanes not in write.axes and not self.machine.vectors:
+                mask &= self.scalars.lane <= 0
+            if mask is not FALSE:
+                value = self.builder.resize(value, INT8) if store.tensor.dtype is I1 else value
+                access = self.scalars.access(store.tensor, [at(x) for x in store.indices], mask)
+                self.machine.store(access, value)
+
+    def _prefetch(self, prefetch: Prefetch) -> None:
+        if prefetch.layout.block is not None:
+            self.blocks.prefetch(prefetch)
+            return
+        for point in points(prefetch.axes, None, 1):
+            indices = [self._at(prefetch.axes, None, point, x) for x in prefetch.load.indices]
+            self.machine.prefetch(self.scalars.access(prefetch.load.tensor, indices, TRUE).pointer)
+
+    def _loop(self, loop: For) -> None:
+        layouts = [(carry, (carry.layout or Layout()).lanes) for carry in loop.carries]
+        places = [list(points(c.axes, lanes, self.machine.lanes)) for c, lanes in layouts]
+
+        def evaluate(pick: Callable[[Carry], Expr]) -> list[Value]:
+            return [
+                self._evaluate(carry.axes, lanes, pick(carry), point)
+                for (carry, lanes), own in zip(layouts, places, strict=True)
+                for point in own
+            ]
+
+        def define(pick: Callable[[Carry], Tensor], values: list[Value]) -> None:
+            remaining = iter(values)
+            for (carry, lanes), own in zip(layouts, places, strict=True):
+                held = dict(zip(own, remaining, strict=False))
+                self._define(pick(carry), Registers(carry.axes, lanes, held.__getitem__))
+
+        inits = evaluate(lambda carry: carry.init)
+        bounds = loop.start, loop.stop
+        start, stop = (
+            map(self.scalars.value, bounds) if self.machine.vectors else self.scalars.exact(*bounds)
+        )
+        once = loop.counter.extent is ONE
+        with self.builder.loop(start, stop, inits, once) as running, self.scalars.scope():
+            self.scalars.bind(loop.counter, running.counter)
+            define(lambda carry: carry.tile, running.values)
+            self.block(loop.body)
+            self.scalars.forget_scratch()
+            running.values = evaluate(lambda carry: carry.update)
+        define(lambda carry: carry.result, running.values)

@@ -1,0 +1,223 @@
+"""Emit scalar expressions, one register at a time.
+
+By the time that an expression gets here, its tile axes are constants, or a constant plus `lane`.
+So emitting is a memoised walk, and equal subexpressions of different registers are emitted once.
+"""
+
+import itertools
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+from ..ir import index
+from ..ir.dtypes import I1, INDEX
+from ..ir.expr import TRUE, ZERO, Axis, Const, Expr, Load, Op, Tensor
+from ..ir.rewrite import substitute
+from ..ir.scalar import all_of, conjuncts, op
+from ..ir.semantics import CONVERSIONS
+from ..memory import contiguous
+from . import arithmetic
+from .builder import INT8, INT32, INT64, Type, Value, constant, element_type, is_vector
+from .machine import Access, Machine
+
+Locate = Callable[[Tensor], tuple[Value, Sequence[Expr]]]
+Read = Callable[[Sequence[Expr]], Value]
+
+
+class Expressions:
+    """
+    Attributes:
+        tiles: How to read a register of each tile that is in scope.
+        locate: The first element of a global tensor, and its strides.
+    """
+
+    def __init__(self, machine: Machine, locate: Locate) -> None:
+        self.machine, self.builder, self.locate = machine, machine.builder, locate
+        self.lane = Axis("lane", machine.lanes)
+        self.tiles: dict[Tensor, Read] = {}
+        self._known: ChainMap[object, Value] = ChainMap()
+        self._volatile: list[object] = []
+        self._private: dict[Tensor, Value] = {}
+        self.bind(self.lane, machine.lane())
+
+    def bind(self, symbol: Expr, value: Value) -> None:
+        """Gives an axis or a launch parameter its value."""
+        self._known[symbol] = value
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """What is emitted inside does not dominate what follows."""
+        self._known = self._known.new_child()
+        yield
+        self._known = self._known.parents
+
+    def remember(self, key: object, emit: Callable[[], Value]) -> Value:
+        if key not in self._known:
+            self._known[key] = emit()
+            if self._volatile:
+                self._volatile.append(key)
+        return self._known[key]
+
+    def forget_scratch(self) -> None:
+        """Private memory changes, so drop all that was emitted since it was first read."""
+        for key, known in itertools.product(self._volatile, self._known.maps):
+            known.pop(key, None)
+        self._volatile.clear()
+
+    def value(self, x: Expr) -> Value:
+        if x.dtype is INDEX:
+            return self.integer(x, INT64)
+        return self.remember(x, partial(self._value, x))
+
+    def register(self, x: Expr) -> Value:
+        """As `value`, but with a place for each lane even where they all agree."""
+        return self.spread(self.value(x))
+
+    def spread(self, value: Value) -> Value:
+        if not self.machine.vectors or is_vector(value):
+            return value
+        return self.remember(
+            ("splat", value), lambda: self.builder.splat(value, self.machine.lanes)
+        )
+
+    def apply(self, name: str, like: Expr, *operands: Value) -> Value:
+        """The operation on values that have the type of `like`."""
+        if any(map(is_vector, operands)):
+            first = operands[:1] if name == "select" and not is_vector(operands[0]) else ()
+            operands = (*first, *map(self.spread, operands[len(first) :]))
+        return arithmetic.operation(self.machine, name, like.dtype, *operands)
+
+    def _value(self, x: Expr) -> Value:
+        match x:
+            case Const():
+                return arithmetic.literal(x.value, x.dtype)
+            case Load(tensor=Tensor(space="tile")):
+                return self.tiles[x.tensor](x.indices)
+            case Load():
+                self._volatile += [] if x.tensor.space == "global" else [x]
+                value = self.machine.load(self.access(x.tensor, x.indices, x.mask))
+                return (
+                    self.builder.icmp_unsigned("!=", value, constant(0, value))
+                    if x.dtype is I1
+                    else value
+                )
+            case Op(children=(source,)) if x.name in CONVERSIONS:
+                value = self.exact(source)[0] if source.dtype is INDEX else self.value(source)
+                return arithmetic.convert(self.machine, x.name, value, source.dtype, x.dtype)
+            case Op(children=(first, *_)) if first.dtype is INDEX:
+                return self._compare(x)
+        assert isinstance(x, Op), f"{x} is not bound"
+        return self.apply(x.name, x.children[-1], *map(self.value, x.children))
+
+    # Indices. 64-bit arithmetic is slow on GPUs and halves a CPU's lanes, so avoid it if possible.
+
+    def exact(self, *indices: Expr) -> list[Value]:
+        """The indices, all at the least width that holds them."""
+        width = INT32 if all(index.fits(x, 32) for x in indices) else INT64
+        return [self.integer(x, width) for x in indices]
+
+    def integer(self, x: Expr, width: Type) -> Value:
+        """The low bits of an index."""
+        return self.remember((x, width), partial(self._integer, x, width))
+
+    def _integer(self, x: Expr, width: Type) -> Value:
+        if x in self._known:
+            return self.builder.resize(self._known[x], width)
+        match x:
+            case Const():
+                return width(
+                    (x.value + 2 ** (width.width - 1)) % 2**width.width - 2 ** (width.width - 1)
+                )
+            case Load():
+                return self.builder.resize(self.remember(x, partial(self._value, x)), width)
+            case Op(name="add" | "mul"):
+                return self.apply(x.name, x, *(self.integer(child, width) for child in x.children))
+            case Op(name="select", children=(condition, *sides)):
+                values = (self.integer(side, width) for side in sides)
+                return self.apply("select", x, self.value(condition), *values)
+            case Op(children=(source,)) if x.name in CONVERSIONS:
+                value = arithmetic.convert(
+                    self.machine, x.name, self.value(source), source.dtype, INDEX
+                )
+            case Op(name="floordiv", children=(a, Const(value=by))) if (
+                by > 0 and by.bit_count() == 1
+            ):
+                (value,) = self.exact(a)
+                value = self.builder.ashr(value, constant(by.bit_length() - 1, value))
+            case Op(name="floordiv") if all(map(index.nonnegative, x.children)):
+                value = self.apply("divu", x, *self.exact(*x.children))
+            case Op(name="floordiv" | "min" | "max"):
+                value = self.apply(x.name, x, *self.exact(*x.children))
+            case _:
+                assert isinstance(x, Op), f"{x} is not bound"
+                value = self.apply(x.name, x, *map(self.value, x.children))
+        return self.builder.resize(value, width)
+
+    def _compare(self, x: Op) -> Value:
+        slack = index.margin(x)
+        parts = None if slack is None else index.linear(slack, self.lane)
+        slope = None if parts is None else index.static(parts[0])
+        if parts is None or not slope or abs(slope) > 2**20:
+            return self.apply(x.name, x.children[0], *self.exact(*x.children))
+        # Only the lane's own part is per lane, and that is the same for every register.
+        rest = parts[1]
+        if not index.fits(rest, 32):
+            rest = op("max", op("min", rest, 2**30), -(2**30))
+        return self.apply("le", rest, *self.exact(self.lane * -slope, rest))
+
+    # Memory
+
+    def access(self, tensor: Tensor, indices: Sequence[Expr], mask: Expr) -> Access:
+        element = INT8 if tensor.dtype is I1 else element_type(tensor.dtype)
+        first, strides = self._first_element(tensor, element)
+        position = sum((i * stride for i, stride in zip(indices, strides, strict=True)), start=ZERO)
+        at = partial(self.address, first, element=element)
+        plain = partial(Access, element=element, align=tensor.dtype.bytes, harmless=first)
+        if not self.machine.vectors or self.lane not in position.varies | mask.varies:
+            return plain(at(position), mask=None if mask is TRUE else self.value(mask))
+
+        parts = index.linear(position, self.lane)
+        count = self._prefix(mask)
+        masks = {} if mask is TRUE else {"mask": self.register(mask), "count": count}
+        if parts is None or index.static(parts[0]) != 1:
+            uniform = ZERO if parts is None else parts[1]
+            return plain(
+                at(uniform), varying=True, offsets=self.register(position - uniform), **masks
+            )
+        if mask is not TRUE and count is None and (whole := self._everywhere(mask)) is not None:
+            masks["whole"] = self.value(whole)
+        return plain(at(parts[1]), varying=True, **masks)
+
+    def address(self, first: Value, position: Expr, element: Type) -> Value:
+        """Adds the constant last, so that neighbouring registers share the rest."""
+        displacement = index.terms(position).get((), 0)
+        rest = position - displacement
+        pointer = self.remember(
+            (first, rest), lambda: self.builder.offset(first, self.value(rest), element)
+        )
+        return (
+            self.builder.offset(pointer, INT64(displacement), element) if displacement else pointer
+        )
+
+    def _first_element(self, tensor: Tensor, element: Type) -> tuple[Value, Sequence[Expr]]:
+        if tensor.space == "global":
+            return self.locate(tensor)
+        if tensor not in self._private:
+            count = index.fixed(index.product(tensor.shape))
+            self._private[tensor] = self.builder.scratch(element, count)
+        return self._private[tensor], contiguous(tensor)
+
+    def _everywhere(self, mask: Expr) -> Expr | None:
+        """An inequality that is affine in the lane holds for all if it does for the outer two."""
+        for condition in conjuncts(mask):
+            slack = index.margin(condition)
+            if self.lane in condition.varies and not (
+                slack is not None and index.linear(slack, self.lane)
+            ):
+                return None
+        return all_of(substitute(mask, {self.lane: end}) for end in (ZERO, self.lane.extent - 1))
+
+    def _prefix(self, mask: Expr) -> int | None:
+        slack = index.margin(mask)
+        return None if slack is None else index.static(slack + self.lane + 1)

@@ -1,0 +1,127 @@
+"""What a target supplies to the emitter: its lanes, its loads, its shuffles and its matrix op."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from ..ir.dtypes import DType
+from ..ir.kernel import Block
+from .builder import Builder, Type, Value
+
+
+@dataclass(frozen=True)
+class Access:
+    """One register's worth of memory.
+
+    Attributes:
+        pointer: The address of the element, or of lane 0's, or what `offsets` count from.
+        offsets: Each lane's element, where they do not simply follow one another.
+        mask: Which lanes take part; None for all.
+        whole: Whether all of them do, where that is cheaper to tell than by a vote.
+        count: The lanes that take part are this many, from the first.
+        harmless: An address that may always be read.
+    """
+
+    pointer: Value
+    element: Type
+    align: int
+    harmless: Value
+    varying: bool = False
+    offsets: Value | None = None
+    mask: Value | None = None
+    whole: Value | None = None
+    count: int | None = None
+
+
+@dataclass(frozen=True)
+class Region:
+    """The operands of a 2D block instruction: `width` and `pitch` in bytes, `x` in elements."""
+
+    base: Value
+    width: Value
+    height: Value
+    pitch: Value
+    x: Value
+    y: Value
+
+
+class Machine(ABC):
+    """Builds one kernel.
+
+    A register holds a value for each of `lanes` lanes. Where `vectors` is set, the lanes are those
+    of an LLVM vector, and a value that they all share is a scalar. Otherwise each lane is a
+    work-item, and every value is a scalar.
+    """
+
+    builder: Builder
+    lanes: int
+    vectors: bool
+
+    @abstractmethod
+    def start(
+        self, name: str, parameters: Sequence[Type | None], group_size: int
+    ) -> Sequence[Value]:
+        """Opens the kernel and gives its parameters. None stands for a pointer to a buffer."""
+
+    @abstractmethod
+    def group(self) -> Value:
+        """The number of the work-group, as an i32."""
+
+    @abstractmethod
+    def lane(self) -> Value:
+        """Each lane's number, as an i32."""
+
+    @abstractmethod
+    def math(self, name: str, *operands: Value) -> Value:
+        """A floating-point operation that LLVM has no instruction for."""
+
+    @abstractmethod
+    def to_bf16(self, value: Value) -> Value: ...
+
+    @abstractmethod
+    def across_lanes(
+        self, kind: str, dtype: DType, value: Value, combine: Callable[[Value, Value], Value]
+    ) -> Value:
+        """The reduction of one register. `combine` does `kind` elementwise."""
+
+    def load(self, access: Access) -> Value:
+        builder, pointer = self.builder, access.pointer
+        if access.mask is None:
+            return builder.load(pointer, typ=access.element, align=access.align)
+        pointer = builder.select(access.mask, pointer, access.harmless)
+        value = builder.load(pointer, typ=access.element, align=access.align)
+        return builder.select(access.mask, value, access.element(0))
+
+    def store(self, access: Access, value: Value) -> None:
+        if access.mask is None:
+            self.builder.store(value, access.pointer, align=access.align)
+            return
+        with self.builder.if_then(access.mask):
+            self.builder.store(value, access.pointer, align=access.align)
+
+    def finish(self) -> None:
+        self.builder.ret_void()
+
+    # A target has the rest only if its own passes ask for it.
+
+    def worker(self) -> Value:
+        raise NotImplementedError
+
+    def prefetch(self, pointer: Value) -> None:
+        raise NotImplementedError
+
+    def transpose(self, registers: Sequence[Value]) -> list[Value]:
+        raise NotImplementedError
+
+    def matrix_multiply(self, dtype: DType, left: Value, right: Value, total: Value) -> Value:
+        raise NotImplementedError
+
+    def block_load(self, block: Block, region: Region) -> Callable[[int], Value]:
+        """Gives a function from an element's number, within a lane, to the element."""
+        raise NotImplementedError
+
+    def block_store(self, block: Block, region: Region, elements: Sequence[Value]) -> None:
+        raise NotImplementedError
+
+    def block_prefetch(self, block: Block, region: Region) -> None:
+        raise NotImplementedError

@@ -1,0 +1,53 @@
+"""The registers that hold a tile."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from typing import TypeAlias
+
+from ..ir import index
+from ..ir.expr import Axis, Expr
+from .builder import INT16, INT32, Builder, Value
+from .expressions import Expressions
+
+Point: TypeAlias = tuple[int, ...]  # a register's coordinates; along the lanes, those of lane 0
+
+
+def points(axes: Sequence[Axis], lanes: Axis | None, width: int) -> Iterator[Point]:
+    steps = (range(0, index.fixed(axis.extent), width if axis is lanes else 1) for axis in axes)
+    return itertools.product(*steps)
+
+
+class Registers:
+    """Each is emitted when it is first read."""
+
+    def __init__(self, axes: tuple[Axis, ...], lanes: Axis | None, emit: Callable[[Point], Value]):
+        self.axes, self.lanes, self.at = axes, lanes, cache(emit)
+
+    def force(self, point: Point) -> None:
+        """Emits now whatever has to happen at the tile's own place in the program."""
+        self.at(point)
+
+    def read(self, scalars: Expressions, indices: Sequence[Expr]) -> Value:
+        along = [a for a, x in zip(self.axes, indices, strict=True) if scalars.lane in x.varies]
+        point = tuple(index.terms(x).get((), 0) for x in indices)
+        if self.lanes not in self.axes or along == [self.lanes]:
+            assert along in ([], [self.lanes]), "a tile is read across its layout"
+            return self.at(point)
+        # The reader's lanes run along the other axis of a square.
+        assert len(self.axes) == 2 and along
+        width, row = scalars.machine.lanes, self.axes.index(along[0])
+        first = point[1 - row] // width * width
+
+        def transposed() -> list[Value]:
+            rows = range(point[row], min(point[row] + width, index.fixed(along[0].extent)))
+            return scalars.machine.transpose(
+                [self.at((first, r) if row else (r, first)) for r in rows]
+            )
+
+        return scalars.remember((self, point[row], first), transposed)[point[1 - row] - first]
+
+    def pair(self, builder: Builder, first: int, second: int) -> Value:
+        """Two 16-bit registers, one row apart, packed into 32 bits."""
+        halves = [builder.bitcast(self.at((first + n, second)), INT16) for n in (0, 1)]
+        return builder.bitcast(builder.vector(halves), INT32)

@@ -1,0 +1,99 @@
+"""Shapes of expression that several passes look for or build."""
+
+import math
+from collections.abc import Iterable
+
+from . import index
+from .dtypes import F32, HALVES
+from .expr import TRUE, Axis, Expr, Load, Op, Reduce, Size, Slot, Tensor, as_index
+from .rewrite import Substitution, axes_in, find, rebuild, rewrite
+from .scalar import all_of, conjuncts, const, load, operands, select
+
+
+def factors(x: Expr) -> list[Expr]:
+    return [factor for part in operands(x, "mul") for factor in factors(part)] or [x]
+
+
+def multiplied(parts: Iterable[Expr], like: Expr) -> Expr:
+    product: Expr = math.prod(parts, start=const(1, like.dtype))
+    return product
+
+
+def narrow(x: Expr) -> Expr:
+    """The f16 or bf16 that an f32 was widened from, or else `x` itself."""
+    widened = x.dtype is F32 and operands(x, "cast")
+    return widened[0] if widened and widened[0].dtype in HALVES else x
+
+
+def unrounded(x: Expr) -> Expr | None:
+    """`y`, if `x` is the f32 `y` rounded to 16 bits and widened again."""
+    rounded = narrow(x) is not x and operands(narrow(x), "cast")
+    return rounded[0] if rounded and rounded[0].dtype is F32 else None
+
+
+def tensors_read(*roots: Expr) -> list[Tensor]:
+    return list(dict.fromkeys(each.tensor for each in find(Load, *roots)))
+
+
+def is_contraction(x: Expr) -> bool:
+    """Whether `x` sums a product in which one factor has an axis that another lacks."""
+    if not (isinstance(x, Reduce) and x.kind == "add"):
+        return False
+    body = x.body
+    while widened := operands(body, "cast"):
+        (body,) = widened
+    along = [part for part in factors(body) if x.axis in part.varies]
+    return len({frozenset(axes_in(part.varies)) for part in along}) > 1
+
+
+def guard(x: Expr, condition: Expr, axis: Axis | None = None) -> Expr:
+    """`x`, safe to evaluate where `condition` is false: its loads (along `axis`) are masked."""
+
+    def mask(node: Expr) -> Expr | None:
+        in_memory = isinstance(node, Load) and node.tensor.space == "global"
+        if in_memory and isinstance(node, Load) and (axis is None or axis in node.varies):
+            return load(node.tensor, node.indices, node.mask & condition)
+        return None
+
+    return x if condition is TRUE else rewrite(x, mask)
+
+
+def zero_unless(condition: Expr, x: Expr) -> Expr:
+    """`select(condition, x, 0)`, in the form that keeps 16-bit data narrow and loads whole."""
+    if narrow(x) is not x:
+        return rebuild(x, [zero_unless(condition, narrow(x))])
+    if isinstance(x, Load):
+        return load(x.tensor, x.indices, all_of(conjuncts(x.mask) + conjuncts(condition)))
+    return select(condition, x, 0)
+
+
+class Chunks:
+    """An axis cut into pieces of `size`: `axis = size*outer + inner`, where `inside` holds."""
+
+    def __init__(self, axis: Axis, size: int, whole: bool = False) -> None:
+        """`whole` says that one piece is known to be enough."""
+        self.outer = Axis(f"{axis.name}_tile", 1 if whole else index.ceil_divide(axis.extent, size))
+        self.inner = Axis(axis.name, size)
+        self.single = index.static(self.outer.extent) == 1
+        self.position = self.inner if self.single else self.outer * size + self.inner
+        self.inside = self.position < axis.extent
+        self._substitute = Substitution({axis: self.position})
+
+    def __call__(self, x: Expr) -> Expr:
+        """`x` in terms of the new axes, with no load beyond the old extent."""
+        return guard(self._substitute(x), self.inside, self.inner)
+
+
+def typical(size: Expr) -> int:
+    """A likely value of an extent, to choose a schedule by."""
+    likely = {
+        symbol: as_index(symbol.typical if isinstance(symbol, Size) else 0)
+        for symbol in size.free
+        if not isinstance(symbol, Slot)
+    }
+    value = index.static(Substitution(likely)(size))
+    return Size("unknown").typical if value is None else value
+
+
+def is_exp(x: Expr) -> bool:
+    return isinstance(x, Op) and x.name in ("exp", "exp2")

@@ -1,0 +1,5 @@
+"""Gather a program's operations into kernels, by inlining."""
+
+from .fuse import fuse
+
+__all__ = ["fuse"]

@@ -1,0 +1,1 @@
+"""Finding softmaxes by their data flow, and computing them in one pass."""

@@ -1,0 +1,144 @@
+"""Compute a row's maximum, and all the sums that depend on it, in one pass over the row.
+
+    m = max(j) s[j]      l = sum(j) exp(s[j] - m)      o = sum(j) exp(s[j] - m) * v[j]
+becomes
+    for each tile of j:
+        new = max(m, max(j) s[j])
+        l   = l * exp(m - new) + sum(j) exp(s[j] - new)
+        o   = o * exp(m - new) + sum(j) exp(s[j] - new) * v[j]
+        m   = new
+
+The running `m` is only a reference that keeps the exponentials in range. It starts at the lowest
+finite number, so a tile that is all -inf adds zeros and not NaN, and it may lag behind the true
+maximum. That is exact wherever the reference cancels. Where it does not, the true maximum is
+carried as well, and the sums are converted at the end.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from ...ir import folds
+from ...ir.expr import Axis, Carried, Const, Expr, Op, Reduce, Slot
+from ...ir.patterns import Chunks, factors, multiplied, zero_unless
+from ...ir.program import Compute
+from ...ir.rewrite import replace as replace_in
+from ...ir.rewrite import replacer, substitute
+from ...ir.scalar import const, equal, identity, op, reduction, select
+from .invariance import shift_cancels
+from .masks import visible_part
+from .match import Weight, first_softmax
+
+
+def online_softmax(compute: Compute, tile: int, slack: int = 0) -> Compute:
+    """
+    Args:
+        tile: Keys in each step.
+        slack: The rescaling waits until a weight would pass 2**slack. With 0 it is never skipped.
+    """
+    while softmax := first_softmax(*compute.exprs):
+        recurrence = _Recurrence(compute, softmax)
+        compute = compute.map(replacer(recurrence.results(recurrence.run(tile, slack))))
+    return compute
+
+
+class _Recurrence:
+    """Its state is the reference, then `sums`, then the true maximum if `exact`."""
+
+    def __init__(self, compute: Compute, sums: dict[Reduce, Weight]) -> None:
+        weight = next(iter(sums.values()))
+        self.maximum, self.exp, self.dtype = weight.maximum, weight.node.name, weight.node.dtype
+        self.axis = self.maximum.axis
+        self.exact = not (
+            self.exp == "exp"
+            and all(each.shift is self.maximum for each in sums.values())
+            and shift_cancels(compute.exprs, self.maximum, sums)
+        )
+        self.total = Reduce("add", self.axis, weight.node)
+        self.sums = sums if self.exact else {self.total: weight} | sums
+        self.visible, self.scaled = visible_part(self.maximum.body)
+        self.score, scale = _without_scale(self.scaled)
+        self.log2_scale = scale * (math.log2(math.e) if self.exp == "exp" else 1)
+
+    def run(self, tile: int, slack: int) -> list[Expr]:
+        keys = Chunks(self.axis, tile)
+        live = keys(self.visible) & keys.inside
+        scores = select(live, keys(self.score), -math.inf)
+
+        names = ["reference", *("sum" if t is self.total else "accumulator" for t in self.sums)]
+        slots = [Slot(name, self.dtype) for name in names]
+        inits = [const(np.finfo(self.dtype.numpy).min, self.dtype)]
+        inits += [const(0, self.dtype)] * len(self.sums)
+        reference, *sums = self._rescale(slots, scores, keys.inner, slack)
+        weights = self._weigh(scores - reference)
+        updates = [reference] + [
+            before + reduction("add", keys.inner, self._term(total, weights, keys))
+            for total, before in zip(self.sums, sums, strict=True)
+        ]
+        if self.exact:
+            kind = self.maximum.kind
+            slots.append(Slot("max", self.dtype))
+            inits.append(identity(kind, self.dtype))
+            if kind == "maxnum":  # its identity is not -inf, so even a hidden key counts
+                scores, live = select(keys.inside, scores, inits[-1]), keys.inside
+            updates.append(op(kind, Carried(slots[-1]), reduction(kind, keys.inner, scores)))
+        needed = reduction("or", keys.inner, live)
+        return folds.fold(keys.outer, slots, inits, updates, needed=needed)
+
+    def _weigh(self, difference: Expr) -> Expr:
+        # Not fma(score, scale, -reference): at large scores its rounding error alone overflows.
+        return op("exp2fast", difference * self.log2_scale)
+
+    def _rescale(self, slots: list[Slot], scores: Expr, axis: Axis, slack: int) -> list[Expr]:
+        def raised(old: Expr, *sums: Expr) -> list[Expr]:
+            new = op("maxany", old, reduction("maxany", axis, scores))
+            return [new, *(each * self._weigh(old - new) for each in sums)]
+
+        state: list[Expr] = [Carried(slot) for slot in slots]
+        if not slack:
+            return raised(*state)
+        slots = [replace(slot) for slot in slots]
+        overflows = reduction("or", axis, scores - state[0] > slack / self.log2_scale)
+        updates = raised(*map(Carried, slots))
+        return folds.fold(Axis("rescale", 1), slots, state, updates, needed=overflows)
+
+    def _term(self, total: Reduce, weights: Expr, keys: Chunks) -> Expr:
+        """The body of `total` for one tile. Past the last key it is zero, whatever memory holds."""
+        weight = Slot("weight", self.dtype)
+        parts = factors(keys(replace_in(total.body, {self.sums[total].node: Carried(weight)})))
+        weighted = [substitute(x, {weight: weights}) for x in parts if weight in x.free]
+        values = [zero_unless(keys.inside, x) for x in parts if weight not in x.free]
+        return multiplied(weighted + values, total)
+
+    def results(self, state: list[Expr]) -> dict[Expr, Expr]:
+        """The maximum and the sums as the program defines them, from the final state."""
+        reference = replace_in(self.scaled, {self.score: state[0]})
+        sums = dict(zip(self.sums, state[1:], strict=False))
+        nonempty = self.axis.extent > 0
+        values: dict[Expr, Expr] = {}
+        if self.exact:
+            values[self.maximum] = replace_in(self.scaled, {self.score: state[-1]})
+            for total, weight in self.sums.items():
+                correction = op(self.exp, reference - replace_in(weight.shift, values))
+                values[total] = select(nonempty, sums[total] * correction, 0)
+        else:
+            hidden = equal(sums[self.total], 0)
+            values[equal(self.maximum, -math.inf)] = hidden
+            values[self.maximum] = select(hidden, -math.inf, reference)
+            for total, value in sums.items():  # as written, exp(-inf - -inf) makes them NaN
+                values[total] = select(hidden & nonempty, math.nan, value)
+        return values
+
+
+def _without_scale(score: Expr) -> tuple[Expr, float]:
+    """`(x, c)` such that the score is `x * c`, with c positive: the maximum can be taken of x."""
+    match score:
+        case Op(name="mul", children=(x, Const(value=c)) | (Const(value=c), x)):
+            pass
+        case Op(name="div", children=(x, Const(value=by))) if by:
+            c = 1 / by
+        case _:
+            return score, 1.0
+    x, inner = _without_scale(x)
+    return (x, c * inner) if 2**-40 < c * inner < 2**40 else (score, 1.0)

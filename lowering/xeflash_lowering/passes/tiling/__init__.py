@@ -1,0 +1,1 @@
+"""Cut a kernel into the tiles that its workers hold."""

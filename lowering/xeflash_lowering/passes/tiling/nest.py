@@ -1,0 +1,130 @@
+"""Describe a kernel's loop nest, for a target to choose a schedule from."""
+
+import math
+from dataclasses import dataclass
+
+from ...ir.dtypes import DType
+from ...ir.expr import Axis, Expr, Fold, Load, Reduce
+from ...ir.patterns import factors, is_contraction, narrow, typical
+from ...ir.program import Compute
+from ...ir.rewrite import axes_in, find, walk
+from ..split_axes import loop_limits
+
+
+@dataclass(frozen=True)
+class Nest:
+    """
+    Attributes:
+        rows, columns: The parallel axes to tile. A contraction's left operand has the rows, and its
+            right one the columns: for attention, the queries and the values' head size.
+        contractions: Innermost first.
+        chained: Whether one contraction feeds another, or a reduction.
+        long_axis: The axis of the outermost reduction.
+    """
+
+    compute: Compute
+    rows: Axis | None
+    columns: Axis | None
+    contractions: tuple[Reduce, ...]
+    chained: bool
+    long_axis: Axis | None
+
+    @property
+    def operand_types(self) -> set[DType]:
+        return {narrow(x).dtype for each in self.contractions for x in factors(each.body)}
+
+    def size(self, axis: Axis | None) -> int:
+        return 1 if axis is None else typical(axis.extent)
+
+    def tiles(self, schedule: "Schedule") -> int:
+        """How many workers the kernel keeps busy, at typical sizes."""
+        sizes = {self.rows: schedule.rows, self.columns: schedule.columns}
+        return math.prod(-(-self.size(axis) // sizes.get(axis, 1)) for axis in self.compute.axes)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """
+    Attributes:
+        rows, columns: The tile that a worker holds.
+        keys: Points of a softmax's axis in one step.
+        depth: The longest reduction that is done in one step.
+        chunk: Points of a longer one in each step.
+        multiple: What a reduction's tile is padded to.
+        slack: See `online_softmax`.
+        trims: The target leaves out the end of a ragged step itself, so it needs no peeling.
+        reload: See `vectorize`.
+        transposed: Tile the nest's columns as rows, and its rows as columns.
+    """
+
+    rows: int
+    columns: int
+    keys: int
+    depth: int
+    chunk: int
+    multiple: int
+    slack: int = 0
+    trims: bool = False
+    reload: bool = False
+    transposed: bool = False
+
+
+def describe(compute: Compute) -> Nest:
+    reductions = find(Reduce, *compute.exprs)
+    fixed = frozenset().union(*(limit.varies for limit in loop_limits(*compute.exprs)))
+    candidates = [axis for axis in compute.axes if axis not in fixed]
+    contractions = tuple(each for each in reductions if is_contraction(each))
+    inner = set(walk(*(each.body for each in reductions)))
+    chained = any(each in inner for each in contractions)
+    last_index = compute.stores[0].indices[-1:]
+    written = _fastest(candidates, last_index)
+
+    if contractions:
+        rows, columns = _matrix_axes(contractions, candidates, written)
+    else:
+        along = [
+            x for each in reductions for x in _last_indices(each.body) if each.axis in x.varies
+        ]
+        everywhere = [a for a in candidates if all(a in each.varies for each in reductions)]
+        if along and written in everywhere:  # each point reduces a row of memory
+            rows, columns = written, None
+        else:
+            rows, columns = _largest([a for a in everywhere if a is not written]), written
+    long_axis = reductions[-1].axis if reductions else None
+    return Nest(compute, rows, columns, contractions, chained, long_axis)
+
+
+def _matrix_axes(
+    contractions: tuple[Reduce, ...], candidates: list[Axis], written: Axis | None
+) -> tuple[Axis | None, Axis | None]:
+    def sides(contraction: Reduce) -> tuple[list[Axis], list[Axis]]:
+        """The axes that only the left operand has, and those that only the right one has."""
+        parts = [x for x in factors(contraction.body) if contraction.axis in x.varies]
+        computed = [x for x in parts if any(isinstance(n, Reduce | Fold) for n in walk(x))]
+        lead = computed or [x for x in parts if written not in x.varies] or parts
+        left = lead[0].varies
+        right = frozenset().union(*(x.varies for x in parts if not x.varies <= left))
+        own = (
+            [a for a in candidates if a in x and a not in y]
+            for x, y in ((left, right), (right, left))
+        )
+        return next(own), next(own)
+
+    left, right = sides(contractions[-1])
+    # Rows must be absent from the right operand of every contraction, where that can be had.
+    shared = [a for a in left if all(any(a in s for s in sides(c)) for c in contractions)]
+    return _largest(shared or left), written if written in right else _largest(right)
+
+
+def _largest(axes: list[Axis]) -> Axis | None:
+    return max(reversed(axes), key=lambda axis: typical(axis.extent), default=None)
+
+
+def _fastest(candidates: list[Axis], indices: tuple[Expr, ...]) -> Axis | None:
+    """The axis that takes the shortest steps through memory, given the index into the last dimension."""
+    found = [axis for index in indices for axis in axes_in(index.varies) if axis in candidates]
+    return next(reversed(found or candidates), None)
+
+
+def _last_indices(x: Expr) -> list[Expr]:
+    return [load.indices[-1] for load in find(Load, x) if load.indices]

@@ -1,0 +1,119 @@
+"""Cut a kernel's axes into tiles, so that no value spans more than two short axes.
+
+    o[i, d] = sum(k < 4096) a[i, k] * b[k, d]
+becomes, for each 16 x 64 tile (I, D) of o,
+    o[16*I + i, 64*D + d] = fold(t) acc + sum(k < 32) a[16*I + i, 32*t + k] * b[32*t + k, 64*D + d]
+
+Producers and consumers are already part of the expression, so they are tiled with it. Where a
+tile overhangs its axis, loads and stores get a mask.
+"""
+
+from dataclasses import replace
+
+from ...ir import folds, index
+from ...ir.dtypes import F32
+from ...ir.expr import Axis, Carried, Expr, Reduce, Result, Slot
+from ...ir.patterns import Chunks, factors, multiplied, zero_unless
+from ...ir.program import Compute, Store, Tiling
+from ...ir.rewrite import find, rebuild
+from ...ir.scalar import identity, op, reduction, select
+from ..split_axes import loop_limits
+from .nest import Nest, Schedule
+
+
+def tile(compute: Compute, nest: Nest, schedule: Schedule) -> Compute:
+    rows, columns = (nest.columns, nest.rows) if schedule.transposed else (nest.rows, nest.columns)
+    grid = [axis for axis in compute.axes if axis is not rows and axis is not columns]
+    # A statistic of the row is computed once, and then serves every tile of columns.
+    shares_rows = not nest.contractions and any(
+        columns not in each.varies
+        for each in find(Reduce, *compute.exprs) + find(Result, *compute.exprs)
+    )
+    tiling = Tiling()
+    if rows is not None:
+        cut = Chunks(rows, schedule.rows)
+        compute, tiling = _cut(compute, rows, cut), Tiling(cut.inner)
+        grid += [] if cut.single else [cut.outer]
+    if columns is not None:
+        cut = Chunks(columns, schedule.columns)
+        serial = cut.outer if shares_rows and not cut.single else None
+        compute, tiling = _cut(compute, columns, cut), Tiling(tiling.rows, cut.inner, serial)
+        grid += [] if cut.single else [cut.outer]
+
+    tile_axes = [axis for axis in (tiling.rows, tiling.columns) if axis is not None]
+    reductions = _Reductions(schedule, tiling.rows)
+    compute = compute.map(lambda x: reductions.visit(x, frozenset(tile_axes)))
+    return replace(compute, axes=(*grid, *tile_axes), tiling=tiling)
+
+
+def _cut(compute: Compute, axis: Axis, cut: Chunks) -> Compute:
+    def masked(store: Store) -> Store:
+        new = store.map(cut)
+        spans = any(axis in each.varies for each in store.indices)
+        return replace(new, mask=new.mask & cut.inside) if spans else new
+
+    return replace(compute, stores=tuple(map(masked, compute.stores)))
+
+
+class _Reductions:
+    """Makes each reduction a contraction of two tiles, a reduction of one tile, or a loop."""
+
+    def __init__(self, schedule: Schedule, rows: Axis | None) -> None:
+        self.schedule, self.rows = schedule, rows
+        self.done: dict[tuple[Expr, frozenset[Axis]], Expr] = {}
+        self.chunks: dict[Axis, Chunks] = {}
+
+    def visit(self, node: Expr, tiled: frozenset[Axis]) -> Expr:
+        """`tiled` holds the tile axes in scope."""
+        key = node, tiled & node.free
+        if key not in self.done:
+            if isinstance(node, Reduce):
+                self.done[key] = self._reduce(node, key[1])
+            else:
+                self.done[key] = rebuild(node, [self.visit(x, key[1]) for x in node.children])
+        return self.done[key]
+
+    def _reduce(self, node: Reduce, tiled: frozenset[Axis]) -> Expr:
+        columns = (tiled & node.varies) - {self.rows}
+        operands = self._operands(node, *columns) if len(columns) == 1 else None
+        bounds_a_loop = any(node.axis in limit.varies for limit in loop_limits(node.body))
+        if (columns and not operands) or bounds_a_loop:
+            body = self.visit(node.body, tiled - {node.axis})
+            start = identity(node.kind, node.dtype)
+            return folds.scan(node.axis, "total", start, lambda total: op(node.kind, total, body))
+
+        cut = self._chunks(node.axis)
+        inside = tiled - {node.axis} | {cut.inner}
+        if operands:
+            left, right = (self.visit(zero_unless(cut.inside, cut(x)), inside) for x in operands)
+            step = Reduce("add", cut.inner, left * right)
+        else:
+            body = select(cut.inside, cut(node.body), identity(node.kind, node.dtype))
+            step = Reduce(node.kind, cut.inner, self.visit(body, inside))
+        if cut.single:
+            return step
+        slot = Slot("total", node.dtype)
+        update = op(node.kind, Carried(slot), step)
+        needed = reduction("or", cut.inner, cut.inside)
+        start = identity(node.kind, node.dtype)
+        return folds.fold(cut.outer, [slot], [start], [update], needed=needed)[0]
+
+    def _operands(self, node: Reduce, column: Axis) -> tuple[Expr, Expr] | None:
+        if node.kind != "add" or node.dtype is not F32:
+            return None
+        parts = factors(node.body)
+        left = multiplied((x for x in parts if column not in x.varies), node)
+        right = multiplied((x for x in parts if column in x.varies), node)
+        separate = self.rows not in right.varies
+        return (left, right) if separate and node.axis in left.varies & right.varies else None
+
+    def _chunks(self, axis: Axis) -> Chunks:
+        if axis not in self.chunks:
+            schedule, bound = self.schedule, index.upper_bound(axis.extent, self.schedule.depth)
+            size = (
+                schedule.chunk
+                if bound is None
+                else -(-bound // schedule.multiple) * schedule.multiple
+            )
+            self.chunks[axis] = Chunks(axis, max(size, 1), whole=bound is not None)
+        return self.chunks[axis]

@@ -1,0 +1,1 @@
+"""Hardware descriptions, with the passes and primitives that only they need."""

@@ -1,0 +1,111 @@
+"""Write f32 exponentials, and the functions built on them, as arithmetic that vectorises.
+
+    2**x  =  2**n * p(x - n),    n the nearest integer to x
+
+Each polynomial interpolates its function at Chebyshev points, which is within a bit of the best.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from ..ir.dtypes import F32, I32
+from ..ir.expr import Expr, Op
+from ..ir.kernel import Kernel, map_exprs
+from ..ir.rewrite import rewriter
+from ..ir.scalar import cast, const, op, select
+
+_ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
+_BIAS = 127
+
+
+def approximate(kernel: Kernel, degree: int) -> Kernel:
+    """`degree` is that of a softmax's weights: 5 for f32's accuracy, 3 for that of 16 bits."""
+    expansions: dict[str, Callable[[Expr], Expr]] = {
+        "exp2fast": lambda x: exp2fast(x, degree),
+        "exp": exp,
+        "tanh": tanh,
+        "erf": erf,
+    }
+
+    def rule(node: Expr) -> Expr | None:
+        if isinstance(node, Op) and node.dtype is F32 and node.name in expansions:
+            return expansions[node.name](node.children[0])
+        return None
+
+    return replace(kernel, body=map_exprs(kernel.body, rewriter(rule)))
+
+
+@cache
+def _fit(function: Callable[[Any], Any], degree: int, low: float, high: float) -> list[float]:
+    series = np.polynomial.Chebyshev.interpolate(function, degree, (low, high))
+    return [float(each) for each in series.convert(kind=np.polynomial.Polynomial).coef]
+
+
+def _horner(x: Expr, coefficients: list[float]) -> Expr:
+    total: Expr = const(coefficients[-1], F32)
+    for coefficient in reversed(coefficients[:-1]):
+        total = op("fma", total, x, coefficient)
+    return total
+
+
+def _exp2_slope(r: Any) -> Any:
+    return np.divide(np.expm1(r * math.log(2)), r, out=np.full_like(r, math.log(2)), where=r != 0)
+
+
+def fraction_exp2(r: Expr, degree: int) -> Expr:
+    """2**r for |r| <= 1/2. Exactly 1 at 0."""
+    return _horner(r, [1.0, *_fit(_exp2_slope, degree - 1, -0.5, 0.5)])
+
+
+def _power_of_two(biased: Expr) -> Expr:
+    return cast(op("shl", biased, 23), F32, "bitcast")
+
+
+def exp2fast(x: Expr, degree: int) -> Expr:
+    x = select(x < -_BIAS, -_BIAS, x)  # whose exponent field is 0, which makes the result 0
+    shifted = x + (_ROUNDER + _BIAS)
+    fraction = fraction_exp2(x - (shifted - (_ROUNDER + _BIAS)), degree)
+    return fraction * _power_of_two(cast(shifted, I32, "bitcast"))
+
+
+def exp(x: Expr) -> Expr:
+    x = select(x < -104, -104, x)
+    x = select(x > 89, 89, x)
+    log2e = const(math.log2(math.e), F32)
+    shifted = op("fma", x, log2e, _ROUNDER)
+    r = op("fma", x, math.log2(math.e) - log2e.value, op("fma", x, log2e, _ROUNDER - shifted))
+    # In two steps, since 2**n alone is out of range near either end.
+    n = cast(shifted, I32, "bitcast") - cast(const(_ROUNDER, F32), I32, "bitcast")
+    half = op("shr", n, 1)
+    return fraction_exp2(r, 6) * _power_of_two(half + _BIAS) * _power_of_two(n - half + _BIAS)
+
+
+def _tanh_ratio(square: Any) -> Any:
+    return np.tanh(np.sqrt(square)) / np.sqrt(square)
+
+
+def tanh(x: Expr) -> Expr:
+    size = op("abs", x)
+    decay = exp2fast(size * (-2 * math.log2(math.e)), 6)
+    near_zero = x * _horner(x * x, _fit(_tanh_ratio, 4, 0, 0.25))
+    return select(size < 0.5, near_zero, op("copysign", (1 - decay) / (1 + decay), x))
+
+
+def _erf_ratio(square: Any) -> Any:
+    return np.array([math.erf(math.sqrt(each)) / math.sqrt(each) for each in square])
+
+
+def _log2_erfc(x: Any) -> Any:
+    return np.array([math.log2(math.erfc(each + 2.5)) for each in x])
+
+
+def erf(x: Expr) -> Expr:
+    size = op("abs", x)
+    near_zero = x * _horner(x * x, _fit(_erf_ratio, 6, 0, 1))
+    tail = exp2fast(_horner(select(size > 4, 4, size) - 2.5, _fit(_log2_erfc, 9, -1.5, 1.5)), 6)
+    return select(size < 1, near_zero, op("copysign", 1 - tail, x))

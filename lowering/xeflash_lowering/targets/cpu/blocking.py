@@ -1,0 +1,231 @@
+"""Turn statements on large tiles into loops over blocks of registers, with the tiles in memory.
+
+    s[i, j] = sum(k) q[i, k] * k[j, k]                64 x 96
+becomes, with the rows i along the lanes,
+    for j0 in steps of 6:
+        for k, carrying total[j < 6, i < 64]:  total += broadcast(k[j0 + j, k]) * q[k, i]
+        s[j0 + j, i] = total
+
+With the rows along the lanes, a softmax needs no step across lanes, and the right operand is
+broadcast straight from where it lies. A kernel with few rows has its columns there instead.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ...ir import index
+from ...ir.dtypes import F32
+from ...ir.expr import TRUE, Axis, Expr, Load, Reduce, Tensor
+from ...ir.kernel import (
+    Carry,
+    For,
+    Kernel,
+    Let,
+    Statement,
+    Write,
+    contraction,
+    statements,
+    tiles_read,
+)
+from ...ir.program import Store
+from ...ir.rewrite import find, replacer, substitute
+from .buffers import Buffer, contiguous_axis, loaded, new_buffer, runs_along, widen_tiles
+from .loops import Job, Loops
+
+
+def block_registers(kernel: Kernel, loops: Loops, rows_along_lanes: bool) -> Kernel:
+    kernel = widen_tiles(kernel)
+    blocker = _Blocker(kernel, loops, kernel.rows if rows_along_lanes else None)
+    return replace(kernel, body=tuple(blocker.block(kernel.body, (), set())))
+
+
+class _Blocker:
+    def __init__(self, kernel: Kernel, loops: Loops, wide: Axis | None) -> None:
+        self.loops, self.rows, self.wide = loops, kernel.rows, wide
+        self.buffers: dict[Tensor, Buffer] = {}
+        self.reads: dict[Expr, Expr] = {}  # from a tile's element to where it is to be found
+        self.sources: dict[Tensor, set[Tensor]] = {}  # the tiles that reading a tile reads
+        self.products: dict[Tensor, list[Let]] = {}  # the contractions that take each operand
+        for each in statements(kernel.body):
+            if isinstance(each, Let) and self._is_product(each):
+                parts = contraction(each.value)
+                assert parts is not None
+                for operand in (parts.left, parts.right):
+                    self.products.setdefault(operand.tensor, []).append(each)
+
+    def _is_product(self, statement: Let) -> bool:
+        return contraction(statement.value) is not None and not set(statement.axes) <= {self.rows}
+
+    def _lanes(self, axes: Sequence[Axis]) -> Axis | None:
+        return (
+            self.wide if self.wide in axes else next((a for a in axes if a is not self.rows), None)
+        )
+
+    def block(
+        self, body: Sequence[Statement], carries: Sequence[Carry], own: set[Tensor]
+    ) -> list[Statement]:
+        """`own` holds the tiles whose buffers this block may overwrite once they are dead."""
+        result: list[Statement] = []
+        group: list[Job] = []
+
+        def flush() -> None:
+            result.extend(self.loops.elementwise(group) if group else [])
+            group.clear()
+
+        def run(job: Job) -> None:
+            if group and not self._joins(job, group):
+                flush()
+            group.append(job)
+
+        updates = {load.tensor for load in find(Load, *(carry.update for carry in carries))}
+        for at, statement in enumerate(body):
+            spare = own - self._with_sources(tiles_read(body[at + 1 :]) | updates)
+            if isinstance(statement, Let) and self._forwards(statement):
+                self.sources[statement.tile] = self._with_sources(tiles_read([statement]))
+                self.reads[statement.ref] = self._resolved(statement.value)
+            elif isinstance(statement, Let) and self._is_product(statement):
+                flush()
+                result += self._product(statement, spare)
+                own.add(statement.tile)
+            elif isinstance(statement, Let):
+                run(self._job(statement, spare))
+                own.add(statement.tile)
+            elif isinstance(statement, Write):
+                store = statement.store.map(self._resolved)
+                target = Load(store.tensor, store.indices)
+                along = next((a for a in statement.axes if runs_along(target, a)), None)
+                short = along is None or index.fixed(along.extent) < 4
+                run(Job(store, statement.axes, self._lanes(statement.axes) if short else along))
+            else:
+                assert isinstance(statement, For)
+                flush()
+                result += self._loop(statement, spare)
+                own.update(carry.result for carry in statement.carries)
+        for job in self._copies_back(carries):
+            run(job)
+        flush()
+        return result
+
+    def _with_sources(self, tiles: set[Tensor]) -> set[Tensor]:
+        return tiles.union(*(self.sources.get(tile, ()) for tile in tiles))
+
+    def _resolved(self, x: Expr) -> Expr:
+        return replacer(self.reads)(x)
+
+    def _forwards(self, statement: Let) -> bool:
+        """Whether the users of a loaded tile should read the tensor themselves."""
+        load = loaded(statement.value)
+        if load is None or not statement.axes:
+            return False
+        for product in self.products.get(statement.tile, []):
+            lanes = self._lanes(product.axes)
+            trimmed = {a: self.loops.trimmed(a) for a in statement.axes if a is not lanes}
+            if substitute(self._resolved(load.mask), trimmed) is not TRUE:
+                return False
+            if lanes is None or lanes not in statement.axes:
+                if load.dtype is not F32:  # a broadcast cannot convert
+                    return False
+            elif not runs_along(load, lanes) or self._rereads(product, lanes):
+                return False
+        return True
+
+    def _rereads(self, product: Let, lanes: Axis) -> bool:
+        """Whether the operand that lies along the lanes is read for several blocks of rows."""
+        return any(
+            index.fixed(a.extent) > self.loops.accumulators // 3
+            for a in product.axes
+            if a is not lanes
+        )
+
+    def _buffer(
+        self,
+        tile: Tensor,
+        axes: tuple[Axis, ...],
+        lanes: Axis | None,
+        value: Expr,
+        spare: set[Tensor],
+    ) -> Buffer:
+        buffer = new_buffer(tile, axes, lanes, self.loops.width)
+        for load in find(Load, value):
+            old = self.buffers.get(load.tensor) if load.tensor in spare else None
+            if old and (old.axes, old.lanes, old.tensor.dtype) == (buffer.axes, lanes, tile.dtype):
+                buffer = old
+                spare.remove(load.tensor)
+                break
+        self._place(tile, axes, buffer)
+        return buffer
+
+    def _place(self, tile: Tensor, axes: tuple[Axis, ...], buffer: Buffer) -> None:
+        self.buffers[tile], self.reads[tile[axes]] = buffer, buffer.ref
+
+    def _job(self, statement: Let, spare: set[Tensor]) -> Job:
+        axes, value = statement.axes, self._resolved(statement.value)
+        lanes = self._lanes(axes)
+        if self.rows not in axes and len(axes) == 2:  # a right operand
+            taken = [self._lanes(each.axes) for each in self.products.get(statement.tile, [])]
+            lanes = next((a for a in taken if a in axes), contiguous_axis(value, axes) or axes[-1])
+        buffer = self._buffer(statement.tile, axes, lanes, statement.value, spare)
+        if isinstance(value, Reduce) and lanes is None:
+            full = index.fixed(value.axis.extent) % self.loops.width == 0
+            lanes = value.axis if full and value.axis not in self.loops.counts else None
+        return _job(buffer, value, lanes)
+
+    def _product(self, statement: Let, spare: set[Tensor]) -> list[Statement]:
+        parts, lanes = contraction(statement.value), self._lanes(statement.axes)
+        assert parts is not None
+        start, left, right = map(self._resolved, (parts.accumulator, parts.left, parts.right))
+        spare = spare - {parts.left.tensor, parts.right.tensor}
+        buffer = self._buffer(statement.tile, statement.axes, lanes, parts.accumulator, spare)
+        return self.loops.contraction(_job(buffer, start, lanes), start, parts.axis, left, right)
+
+    def _joins(self, job: Job, group: list[Job]) -> bool:
+        """Whether one loop nest can do `job` too, which may not need the totals of the others."""
+        first = group[0]
+        alone = any(
+            self.loops.crosswise(each) or each.reduces_lanes
+            for each in (first, job)
+        )
+        if alone or (job.lanes, job.other) != (first.lanes, first.other):
+            return False
+        totals = {each.store.tensor for each in group if each.reduction is not None}
+        return totals.isdisjoint(load.tensor for load in find(Load, *job.store.exprs))
+
+    def _loop(self, loop: For, spare: set[Tensor]) -> list[Statement]:
+        result: list[Statement] = []
+        inside = tiles_read(loop.body) | {
+            x.tensor for c in loop.carries for x in find(Load, c.update)
+        }
+        start, stop = self._resolved(loop.start), self._resolved(loop.stop)
+        inits = [self._resolved(carry.init) for carry in loop.carries]
+        for carry, init in zip(loop.carries, inits, strict=True):
+            others = (c.init for c in loop.carries if c is not carry)
+            busy = self._with_sources(inside | {load.tensor for load in find(Load, *others)})
+            lanes = self._lanes(carry.axes)
+            buffer = self._buffer(carry.tile, carry.axes, lanes, carry.init, spare - busy)
+            if init is not buffer.ref:
+                result += self.loops.elementwise([_job(buffer, init, lanes)])
+        outer_counts = dict(self.loops.counts)
+        if loop.span is not None:
+            self.loops.counts[loop.span[0]] = self._resolved(loop.span[1])
+        body = self.block(loop.body, loop.carries, {carry.tile for carry in loop.carries})
+        self.loops.counts = outer_counts
+        for carry in loop.carries:
+            self._place(carry.result, carry.axes, self.buffers[carry.tile])
+        return [*result, For(loop.counter, start, stop, tuple(body))]
+
+    def _copies_back(self, carries: Sequence[Carry]) -> list[Job]:
+        """Jobs that give all the carried buffers their next values, as if at once."""
+        pending = {self.buffers[c.tile]: self._resolved(c.update) for c in carries}
+        pending = {buffer: value for buffer, value in pending.items() if value is not buffer.ref}
+        first: list[Job] = []
+        for buffer, value in pending.items():
+            overwritten = {other.tensor for other in pending if other is not buffer}
+            if any(load.tensor in overwritten for load in find(Load, value)):
+                holding = replace(buffer, tensor=replace(buffer.tensor))
+                first.append(_job(holding, value, buffer.lanes))
+                pending[buffer] = holding.ref
+        return first + [_job(buffer, value, buffer.lanes) for buffer, value in pending.items()]
+
+
+def _job(buffer: Buffer, value: Expr, lanes: Axis | None) -> Job:
+    return Job(Store(buffer.tensor, buffer.axes, value), buffer.axes, lanes)

@@ -1,0 +1,209 @@
+"""The loops that walk a CPU's tiles a few registers at a time."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+from ...ir import index
+from ...ir.expr import ZERO, Axis, Expr, Load, Reduce
+from ...ir.kernel import Carry, For, Layout, Statement, Write, let, new_tile
+from ...ir.program import Store
+from ...ir.rewrite import Substitution, find, replacer, substitute
+from ...ir.scalar import identity, op
+from .buffers import runs_along
+
+Place = dict[Axis, Expr]
+
+
+@dataclass(frozen=True)
+class Job:
+    """Stores a value at each point of a tile; a `Reduce` at the top is over one more axis."""
+
+    store: Store
+    axes: tuple[Axis, ...]
+    lanes: Axis | None
+
+    @property
+    def reduction(self) -> Reduce | None:
+        return self.store.value if isinstance(self.store.value, Reduce) else None
+
+    @property
+    def reduces_lanes(self) -> bool:
+        return self.reduction is not None and self.reduction.axis is self.lanes
+
+    @property
+    def other(self) -> Axis | None:
+        """The axis that is walked by a loop."""
+        every = self.axes if self.reduction is None else (*self.axes, self.reduction.axis)
+        return next((axis for axis in every if axis is not self.lanes), None)
+
+
+@dataclass
+class Loops:
+    """
+    Attributes:
+        width: Lanes in a register.
+        accumulators: Registers that a contraction may sum in.
+        counts: How much of each trimmed axis matters in the current step.
+    """
+
+    width: int
+    accumulators: int
+    counts: dict[Axis, Expr] = field(default_factory=dict)
+
+    @property
+    def stretch(self) -> int:
+        """The most lanes that are worked on at once."""
+        return self.width * (4 if self.accumulators >= 16 else 2)
+
+    def trimmed(self, axis: Axis) -> Axis:
+        """An axis that ends with the points that matter, which makes their masks true."""
+        return Axis(axis.name, self.counts[axis]) if axis in self.counts else axis
+
+    def blocks(
+        self,
+        axis: Axis | None,
+        size: int,
+        body: Callable[[tuple[Axis, ...], Place], Sequence[Statement]],
+        exact: bool = False,
+    ) -> list[Statement]:
+        """`body` for each block of `size` points. Only `exact` blocks stay within the count."""
+        if axis is None:
+            return list(body((), {}))
+        whole, result = index.fixed(axis.extent), list[Statement]()
+        count = self.counts.get(axis, axis.extent)
+        if count is not axis.extent and not exact:
+            count = index.ceil_divide(count, size) * size if whole % size == 0 else axis.extent
+        start: Expr = ZERO
+        while index.static(left := count - start) != 0:
+            step = min(size, index.static(left) or size)
+            counter, inner = Axis(f"{axis.name}_block", left // step), Axis(axis.name, step)
+            single = index.static(counter.extent) == 1
+            statements = body((inner,), {axis: start + inner + (0 if single else counter * step)})
+            result += (
+                statements if single else [For(counter, ZERO, counter.extent, tuple(statements))]
+            )
+            start, size = start + counter.extent * step, 1 if index.static(left) is None else size
+        return result
+
+    def elementwise(self, jobs: Sequence[Job]) -> list[Statement]:
+        """One loop nest for jobs that have the same lanes and the same other axis."""
+        lanes, other = jobs[0].lanes, jobs[0].other
+        if jobs[0].reduces_lanes:
+            return self.blocks(
+                other, 1, lambda _, place: self._across_lanes(jobs[0], _pinned(place))
+            )
+        if self.crosswise(jobs[0]):
+            return self._transposing(jobs[0])
+        return self.blocks(lanes, self.stretch, lambda part, place: self._walk(jobs, part, place))
+
+    def crosswise(self, job: Job) -> list[Load]:
+        """The loads that run along the wrong axis, and are worth transposing in registers."""
+        lanes, other = job.lanes, job.other
+        if lanes is None or other is None or job.reduction is not None:
+            return []
+        if index.fixed(other.extent) < 4:
+            return []
+        loads = find(Load, job.store.value)
+        return [
+            x for x in loads if runs_along(x, other) and any(lanes in i.varies for i in x.indices)
+        ]
+
+    def _walk(self, jobs: Sequence[Job], part: tuple[Axis, ...], place: Place) -> list[Statement]:
+        layout, other = _along(part), jobs[0].other
+        step = None if other is None else self.trimmed(other)
+        at = Substitution(place if other is None or step is None else place | {other: step})
+        body: list[Statement] = []
+        carries: list[Carry] = []
+        after: list[Statement] = []
+        held: dict[Expr, Expr] = {}  # what this step has just stored is still in registers
+        for job in jobs:
+            store = job.store.map(at)
+            if job.reduction is None:
+                value = let(store.tensor.name, part, replacer(held)(store.value), layout)
+                held[store.tensor[store.indices]] = value.ref
+                body += [value, Write(part, replace(store, value=value.ref), layout)]
+                continue
+            kind, dtype = job.reduction.kind, job.reduction.dtype
+            total = new_tile(kind, dtype, part)
+            update = op(kind, total[part], replacer(held)(at(job.reduction.body)))
+            carries.append(
+                Carry(total, part, identity(kind, dtype), update, replace(total), layout)
+            )
+            after.append(Write(part, replace(store, value=carries[-1].result[part]), layout))
+        if step is None:
+            return body
+        return [For(step, ZERO, step.extent, tuple(body), tuple(carries)), *after]
+
+    def _across_lanes(self, job: Job, place: Place) -> list[Statement]:
+        store = job.store.map(Substitution(place))
+        assert isinstance(store.value, Reduce)
+        total = let(store.value.kind, (), store.value, Layout(store.value.axis))
+        return [total, Write((), replace(store, value=total.ref), Layout())]
+
+    def _transposing(self, job: Job) -> list[Statement]:
+        def square(
+            down: tuple[Axis, ...], across: tuple[Axis, ...], place: Place
+        ) -> list[Statement]:
+            at, axes = Substitution(place), (*down, *across)
+            lets = {x: let(x.tensor.name, axes, at(x), _along(down)) for x in self.crosswise(job)}
+            turned = replacer({each.value: each.ref for each in lets.values()})
+            store = job.store.map(at)
+            return [
+                *lets.values(),
+                Write(axes, replace(store, value=turned(store.value)), _along(across)),
+            ]
+
+        return self.blocks(
+            job.lanes,
+            self.width,
+            lambda across, outer: self.blocks(
+                job.other, self.width, lambda down, inner: square(down, across, outer | inner)
+            ),
+        )
+
+    def contraction(
+        self, job: Job, start: Expr, axis: Axis, left: Expr, right: Expr
+    ) -> list[Statement]:
+        """Sums outer products in a block of registers: one operand is loaded, one broadcast."""
+        assert job.lanes is not None
+
+        def block(
+            down: tuple[Axis, ...], across: tuple[Axis, ...], place: Place
+        ) -> list[Statement]:
+            axes, layout, step = (*down, *across), _along(across), self.trimmed(axis)
+            at = Substitution(place | {axis: step})
+            total = new_tile("total", start.dtype, axes)
+            update = op("fma", at(left), at(right), total[axes])
+            carry = Carry(total, axes, at(start), update, replace(total), layout)
+            store = replace(job.store, value=start).map(at)
+            return [
+                For(step, ZERO, step.extent, (), (carry,)),
+                Write(axes, replace(store, value=carry.result[axes]), layout),
+            ]
+
+        other = next((each for each in job.axes if each is not job.lanes), None)
+        rows = 1 if other is None else index.fixed(other.extent)
+        # A few rows take more lanes at a time, to keep as many sums in flight.
+        stretch = max(self.stretch, self.width * min(8, self.accumulators // rows))
+
+        def stripe(across: tuple[Axis, ...], outer: Place) -> list[Statement]:
+            height = min(self.accumulators // -(-index.fixed(across[0].extent) // self.width), 12)
+            return self.blocks(
+                other, height, lambda down, inner: block(down, across, outer | inner), exact=True
+            )
+
+        return self.blocks(job.lanes, stretch, stripe)
+
+
+def _pinned(place: Place) -> Place:
+    """For blocks of one point, which need no axis of their own."""
+    return {
+        axis: substitute(
+            x, {each: ZERO for each in find(Axis, x) if index.static(each.extent) == 1}
+        )
+        for axis, x in place.items()
+    }
+
+
+def _along(axes: tuple[Axis, ...]) -> Layout:
+    return Layout(axes[0] if axes else None)

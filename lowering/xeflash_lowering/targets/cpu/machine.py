@@ -1,0 +1,164 @@
+"""A CPU's primitives, on LLVM vectors."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+from llvmlite import ir
+
+from ...codegen.builder import INT16, INT32, Type, Value, constant, shaped
+from ...codegen.machine import Access, Machine
+from ...codegen.spirv import SpirvMachine
+from ...ir.dtypes import DType
+
+
+class VectorMachine(Machine):
+    """What plain vector instructions can do."""
+
+    vectors = True
+
+    def lane(self) -> Value:
+        return ir.VectorType(INT32, self.lanes)(list(range(self.lanes)))
+
+    def math(self, name: str, *operands: Value) -> Value:
+        if name == "maxany":  # x86's maximum is exactly this
+            return self.builder.select(self.builder.fcmp_ordered(">", *operands), *operands)
+        return (
+            self.builder.intrinsic("fma", *operands)
+            if name == "fma"
+            else self.library(name, *operands)
+        )
+
+    def library(self, name: str, *operands: Value) -> Value:
+        raise NotImplementedError
+
+    def to_bf16(self, value: Value) -> Value:
+        builder = self.builder
+        bits = builder.bitcast(value, shaped(INT32, value))
+        number = partial(constant, like=bits)
+        odd = builder.and_(builder.lshr(bits, number(16)), number(1))
+        rounded = builder.add(bits, builder.add(odd, number(0x7FFF)))
+        is_nan = builder.fcmp_unordered("uno", value, value)
+        high = builder.lshr(builder.select(is_nan, number(0x7FC00000), rounded), number(16))
+        return builder.trunc(high, shaped(INT16, value))
+
+    def across_lanes(
+        self, kind: str, dtype: DType, value: Value, combine: Callable[[Value, Value], Value]
+    ) -> Value:
+        builder = self.builder
+        while (half := value.type.count // 2) > 1:
+            parts = (builder.shuffle(value, value, range(n, n + half)) for n in (0, half))
+            value = combine(*parts)
+        return combine(builder.component(value, 0), builder.component(value, 1))
+
+    def transpose(self, registers: Sequence[Value]) -> list[Value]:
+        """Each round swaps one bit of a value's row number with the same bit of its lane."""
+        rows = [*registers, *[registers[0]] * (self.lanes - len(registers))]
+        for bit in (1 << n for n in range(self.lanes.bit_length() - 1)):
+            low = [n + self.lanes - bit if n & bit else n for n in range(self.lanes)]
+            high = [n + bit for n in low]
+            for row in (row for row in range(self.lanes) if not row & bit):
+                pair = rows[row], rows[row + bit]
+                rows[row], rows[row + bit] = (self.builder.shuffle(*pair, x) for x in (low, high))
+        return rows
+
+
+class SpirvCpuMachine(VectorMachine, SpirvMachine):
+    """SPIR-V has no masked or scattered vector access, so those go lane by lane."""
+
+    def __init__(self, module: ir.Module, lanes: int) -> None:
+        super().__init__(module)
+        self.lanes = lanes
+        self._scratch: dict[str, Value] = {}
+
+    def start(
+        self, name: str, parameters: Sequence[Type | None], group_size: int
+    ) -> Sequence[Value]:
+        arguments = super().start(name, parameters, group_size)
+        # Says that the kernel is already vector code, so the driver does not vectorise it again.
+        self.annotate("vec_type_hint", ir.VectorType(ir.FloatType(), self.lanes)(ir.Undefined), 0)
+        return arguments
+
+    def library(self, name: str, *operands: Value) -> Value:
+        return SpirvMachine.math(self, name, *operands)
+
+    def prefetch(self, pointer: Value) -> None:
+        self.builtin("prefetch", "PU3AS1Kcm", ir.VoidType(), pointer, ir.IntType(64)(1))
+
+    def load(self, access: Access) -> Value:
+        if not access.varying:
+            return super().load(access)
+        builder, vector = self.builder, ir.VectorType(access.element, self.lanes)
+        whole = partial(builder.load, access.pointer, typ=vector, align=access.align)
+        if access.offsets is None and access.mask is None:
+            return whole()
+        if access.offsets is None and access.count is not None:
+            value = vector([0] * self.lanes)
+            for lane in range(access.count):
+                element = super().load(self._lane_of(access, INT32(lane), masked=False))
+                value = builder.insert_element(value, element, INT32(lane))
+            return value
+        landing = self._landing(access.element)
+
+        def one(lane: Value, part: Access) -> None:
+            builder.store(Machine.load(self, part), builder.offset(landing, lane, access.element))
+
+        self._all_or_each(access, lambda: builder.store(whole(), landing), one)
+        return builder.load(landing, typ=vector)
+
+    def store(self, access: Access, value: Value) -> None:
+        if not access.varying:
+            return super().store(access, value)
+        builder = self.builder
+        whole = partial(builder.store, value, access.pointer, align=access.align)
+        if access.offsets is None and access.mask is None:
+            whole()
+        elif access.offsets is None and access.count is not None:
+            for lane in range(access.count):
+                part = self._lane_of(access, INT32(lane), masked=False)
+                super().store(part, builder.component(value, lane))
+        else:
+            self._all_or_each(
+                access,
+                whole,
+                lambda lane, part: Machine.store(
+                    self, part, self.builder.extract_element(value, lane)
+                ),
+            )
+        return None
+
+    def _all_or_each(
+        self, access: Access, whole: Callable[[], object], one: Callable[[Value, Access], None]
+    ) -> None:
+        builder = self.builder
+
+        def each() -> None:
+            with builder.loop(INT32(0), INT32(self.lanes)) as lanes:
+                one(lanes.counter, self._lane_of(access, lanes.counter))
+
+        if access.whole is None:
+            return each()
+        with builder.if_else(access.whole) as (then, otherwise):
+            with then:
+                whole()
+            with otherwise:
+                each()
+        return None
+
+    def _lane_of(self, access: Access, lane: Value, masked: bool = True) -> Access:
+        offset = (
+            lane if access.offsets is None else self.builder.extract_element(access.offsets, lane)
+        )
+        mask = (
+            self.builder.extract_element(access.mask, lane)
+            if masked and access.mask is not None
+            else None
+        )
+        pointer = self.builder.offset(access.pointer, offset, access.element)
+        return replace(access, pointer=pointer, mask=mask, varying=False)
+
+    def _landing(self, element: Type) -> Value:
+        key = str(element)
+        if key not in self._scratch:
+            self._scratch[key] = self.builder.scratch(element, self.lanes, align=128)
+        return self._scratch[key]

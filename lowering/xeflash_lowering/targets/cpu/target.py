@@ -1,0 +1,80 @@
+"""The description of a CPU, and its schedule."""
+
+from dataclasses import dataclass, replace
+
+from llvmlite import ir
+
+from ...codegen.backend import Backend
+from ...codegen.machine import Machine
+from ...codegen.spirv import TRIPLE
+from ...ir.dtypes import HALVES
+from ...ir.expr import Load
+from ...ir.kernel import Kernel, Write, exprs_of, statements
+from ...ir.rewrite import find
+from ...ir.scalar import all_of, equal
+from ...memory import Memory
+from ...passes.tiling.nest import Nest, Schedule
+from ..approximate import approximate
+from ..base import Target, even_tile
+from .blocking import block_registers
+from .loops import Loops
+from .machine import SpirvCpuMachine
+
+
+@dataclass(frozen=True)
+class Cpu(Target):
+    """
+    Attributes:
+        lanes: f32 values in a vector register.
+        registers: How many of those there are.
+    """
+
+    lanes: int = 16
+    registers: int = 32
+
+    name = stage = "cpu"
+    workers = 16
+    backend = Backend(TRIPLE)
+
+    def machine(self, module: ir.Module) -> Machine:
+        return SpirvCpuMachine(module, self.lanes)
+
+    def _loops(self) -> Loops:
+        return Loops(self.lanes, accumulators=self.registers * 3 // 4)
+
+    def schedule(self, nest: Nest, memory: Memory, general: bool) -> Schedule:
+        rows, columns, lanes = nest.size(nest.rows), nest.size(nest.columns), self.lanes
+        stretch = self._loops().stretch
+        if not nest.contractions:
+            return Schedule(
+                even_tile(rows, 16, 1), even_tile(columns, 256, lanes), 128, 128, 128, lanes
+            )
+        if rows <= lanes // 2:
+            return Schedule(max(rows, 1), even_tile(columns, 256, lanes), 64, 256, 128, lanes)
+        if nest.chained or columns < lanes:
+            return Schedule(
+                even_tile(rows, stretch, lanes),
+                even_tile(columns, 256, 1),
+                96,
+                256,
+                96,
+                1,
+                trims=True,
+            )
+        # The result of a lone matmul is contiguous along its columns, so those take the lanes.
+        wide, tall = even_tile(columns, stretch, lanes), even_tile(rows, 192, 1)
+        return Schedule(wide, tall, 96, 128, 128, 1, trims=True, transposed=True)
+
+    def lower(self, kernel: Kernel, schedule: Schedule, memory: Memory, general: bool) -> Kernel:
+        body = list(statements(kernel.body))
+        written = [each.store.tensor for each in body if isinstance(each, Write)]
+        read = [load.tensor for load in find(Load, *(x for each in body for x in exprs_of(each)))]
+        kernel = block_registers(kernel, self._loops(), rows_along_lanes=schedule.trims)
+        kernel = approximate(kernel, 3 if all(t.dtype in HALVES for t in written) else 5)
+        if general:
+            return kernel
+        steps = (s for t in read + written if t.space == "global" for s in memory[t].strides[-1:])
+        return replace(kernel, guard=all_of(equal(step, 1) for step in steps))
+
+
+CPU = Cpu()

@@ -1,0 +1,147 @@
+"""Put off combining the lanes of a reduction until something needs the total.
+
+    for t:  l[i] = l[i]*alpha[i] + sum(j) p[i, j]
+becomes
+    for t:  l[i, lane] = l[i, lane]*alpha[i] + sum(b) p[i, 16*b + lane]
+    l[i] = sum(lane) l[i, lane]
+
+so the loop has no shuffle. In the same way `any(i) any(j) x[i, j] - m[i] > c` takes one vote, on
+the largest difference that each lane has seen.
+"""
+
+from dataclasses import replace
+
+from ...ir import index
+from ...ir.expr import Axis, Expr, Load, Op, Reduce, Tensor
+from ...ir.kernel import (
+    Carry,
+    For,
+    Kernel,
+    Layout,
+    Let,
+    Statement,
+    let,
+    new_tile,
+    statements,
+    tiles_read,
+)
+from ...ir.rewrite import find, replacer, substitute
+from ...ir.scalar import identity, reduction
+from .machine import LANES
+
+
+def defer_shuffles(kernel: Kernel) -> Kernel:
+    body = _Deferral(kernel).block(kernel.body)
+    return replace(kernel, body=_without_dead_tiles(body, tiles_read(body)))
+
+
+class _Deferral:
+    def __init__(self, kernel: Kernel) -> None:
+        self.lane = Axis("lane", LANES)
+        self.layout = Layout(self.lane)
+        self.partial: dict[Expr, Expr] = {}  # from a total to what each lane holds of it
+        every = list(statements(kernel.body))
+        self.kinds: dict[Tensor, str] = {
+            each.tile: each.value.kind
+            for each in every
+            if isinstance(each, Let) and isinstance(each.value, Reduce)
+            if each.layout is not None and each.value.axis is each.layout.lanes
+        }
+        carries = [carry for each in every if isinstance(each, For) for carry in each.carries]
+        for kind in sorted(set(self.kinds.values())):
+            # Suppose that every carried value can stay in pieces, and strike out those that cannot.
+            hopeful = [c for c in carries if c.tile not in self.kinds and c.layout == Layout()]
+            self.kinds.update((tile, kind) for c in hopeful for tile in (c.tile, c.result))
+            while failed := [c for c in hopeful if not self._stays_partial(c, kind)]:
+                for carry in failed:
+                    hopeful.remove(carry)
+                    del self.kinds[carry.tile], self.kinds[carry.result]
+
+    def _stays_partial(self, carry: Carry, kind: str) -> bool:
+        return self._distributes(carry.init, kind) and self._distributes(carry.update, kind)
+
+    def _distributes(self, x: Expr, kind: str) -> bool:
+        """Whether `x` of the lanes' totals is the total of each lane's `x`."""
+        if isinstance(x, Load):
+            return self.kinds.get(x.tensor) == kind
+        if isinstance(x, Op) and x.name == kind:
+            return all(self._distributes(child, kind) for child in x.children)
+        if isinstance(x, Op) and (x.name, kind) == ("mul", "add"):
+            partials = [load for load in find(Load, x.children[1]) if load.tensor in self.kinds]
+            return self._distributes(x.children[0], kind) and not partials
+        return x is identity(kind, x.dtype)
+
+    def block(self, body: tuple[Statement, ...]) -> tuple[Statement, ...]:
+        result: list[Statement] = []
+        for statement in body:
+            if isinstance(statement, For):
+                result += self._loop(statement)
+            elif isinstance(statement, Let) and isinstance(statement.value, Reduce):
+                result += self._reduction(statement, statement.value)
+            else:
+                result.append(statement)
+        return tuple(result)
+
+    def _total(self, tile: Tensor, axes: tuple[Axis, ...], kind: str, partial: Expr) -> Let:
+        self.partial[tile[axes]] = partial
+        return Let(tile, axes, Reduce(kind, self.lane, partial), self.layout)
+
+    def _reduction(self, statement: Let, x: Reduce) -> list[Let]:
+        if statement.tile in self.kinds:
+            block = Axis("block", index.fixed(x.axis.extent) // LANES)
+            position = self.lane if index.fixed(block.extent) == 1 else block * LANES + self.lane
+            axis, body = block, substitute(x.body, {x.axis: position})
+        elif x.body in self.partial and self.kinds.get(find(Load, x.body)[-1].tensor) == x.kind:
+            axis, body = x.axis, self.partial[x.body]
+        else:
+            return [statement]
+        lets: list[Let] = []
+        partial = self._within_lanes(x.kind, axis, body, (*statement.axes, self.lane), lets)
+        return [*lets, self._total(statement.tile, statement.axes, x.kind, partial)]
+
+    def _within_lanes(
+        self, kind: str, axis: Axis, body: Expr, axes: tuple[Axis, ...], lets: list[Let]
+    ) -> Expr:
+        """A maximum is one instruction a register, where a comparison and an `or` are two."""
+        match kind, body:
+            case "or", Op(name="lt", children=(limit, x)) if (
+                axis not in limit.varies and x.dtype.is_float
+            ):
+                return limit < self._within_lanes("maxnum", axis, x, axes, lets)
+            case "maxnum", Op(name="sub", children=(x, by)) if axis not in by.varies:
+                return self._within_lanes(kind, axis, x, axes, lets) - by
+        lets.append(let(kind, axes, reduction(kind, axis, body), self.layout))
+        return lets[-1].ref
+
+    def _loop(self, loop: For) -> list[Statement]:
+        def spread(tile: Tensor, axes: tuple[Axis, ...]) -> tuple[Tensor, Let]:
+            partial = new_tile(tile.name, tile.dtype, (*axes, self.lane))
+            return partial, self._total(tile, axes, self.kinds[tile], partial[(*axes, self.lane)])
+
+        deferred = [carry for carry in loop.carries if carry.tile in self.kinds]
+        inside = {carry: spread(carry.tile, carry.axes) for carry in deferred}
+        body = (*(total for _, total in inside.values()), *self.block(loop.body))
+        after = {carry: spread(carry.result, carry.axes) for carry in deferred}
+        in_pieces = replacer(self.partial)
+        carries = tuple(
+            Carry(
+                inside[c][0],
+                (*c.axes, self.lane),
+                in_pieces(c.init),
+                in_pieces(c.update),
+                after[c][0],
+                self.layout,
+            )
+            if c in inside
+            else c
+            for c in loop.carries
+        )
+        return [replace(loop, body=body, carries=carries), *(total for _, total in after.values())]
+
+
+def _without_dead_tiles(body: tuple[Statement, ...], read: set[Tensor]) -> tuple[Statement, ...]:
+    return tuple(
+        replace(each, body=_without_dead_tiles(each.body, read)) if isinstance(each, For) else each
+        for each in body
+        if not isinstance(each, Let) or each.tile in read
+    )

@@ -1,0 +1,60 @@
+"""Choose the axis of each tile that lies along the lanes, and put contractions on DPAS.
+
+A tile's lanes run along its columns, and a tile with only rows is the same in every lane. That is
+the layout of a DPAS result and of its left operand, so the weights of a softmax pass from one
+contraction to the next with no shuffle. A right operand has two column axes: its lanes run along
+the one that is not summed, and so do those of the tiles that it is computed from.
+"""
+
+from dataclasses import replace
+
+from ...ir import index
+from ...ir.expr import Axis, Load, Reduce, Tensor
+from ...ir.kernel import For, Kernel, Layout, Let, Statement, Write, contraction, exprs_of
+from ...ir.rewrite import find
+from .machine import LANES
+
+DPAS_ROWS, DPAS_DEPTH = 8, 16
+
+
+def assign_layouts(kernel: Kernel) -> Kernel:
+    summed: dict[Tensor, Axis] = {}  # the tiles that a right operand is made of
+
+    def lanes(axes: tuple[Axis, ...], tile: Tensor | None = None) -> Axis | None:
+        across = None if tile is None else summed.get(tile)
+        return next((a for a in axes if a is not kernel.rows and a is not across), None)
+
+    def inherit(tile: Tensor, *loads: Load) -> None:
+        if tile in summed:
+            summed.update(
+                (each.tensor, summed[tile]) for each in loads if summed[tile] in each.varies
+            )
+
+    def lay_out(statement: Statement) -> Statement:
+        match statement:
+            case Let(value=value):
+                inherit(statement.tile, *find(Load, value))
+                along = lanes(statement.axes, statement.tile)
+                if along is not None and (parts := contraction(value)):
+                    summed[parts.right.tensor] = parts.axis
+                    rows = index.fixed(statement.axes[0].extent) if len(statement.axes) == 2 else 1
+                    shape = (min(rows, DPAS_ROWS), LANES, DPAS_DEPTH)
+                    return replace(statement, layout=Layout(along, matrix=shape))
+                if isinstance(value, Reduce) and along is None:
+                    along = lanes((value.axis,))
+                return replace(statement, layout=Layout(along))
+            case Write():
+                return replace(statement, layout=Layout(lanes(statement.axes)))
+            case For():
+                for carry in statement.carries:
+                    inherit(carry.result, carry.tile[carry.axes], *find(Load, *exprs_of(statement)))
+                carries = (
+                    replace(c, layout=Layout(lanes(c.axes, c.result))) for c in statement.carries
+                )
+                return replace(statement, body=backwards(statement.body), carries=tuple(carries))
+        return statement
+
+    def backwards(body: tuple[Statement, ...]) -> tuple[Statement, ...]:
+        return tuple(map(lay_out, reversed(body)))[::-1]
+
+    return replace(kernel, body=backwards(kernel.body))

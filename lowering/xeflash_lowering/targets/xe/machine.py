@@ -1,0 +1,108 @@
+"""Xe's primitives, as the built-ins that LLVM turns into SPIR-V's extension instructions."""
+
+from collections.abc import Callable, Sequence
+
+from llvmlite import ir
+
+from ...codegen.builder import FLOAT, INT16, INT32, VOID, Type, Value
+from ...codegen.machine import Region
+from ...codegen.spirv import SpirvMachine, mangled
+from ...ir.dtypes import BF16, F16, F32, I1, DType
+from ...ir.kernel import Block
+
+LANES = 16
+SPIRV_EXTENSIONS = ("subgroup_matrix_multiply_accumulate", "2d_block_io", "bfloat16_conversion")
+
+_PACKED_OPERANDS = {F16: 0x0C00, BF16: 0x3000}
+_LOADS = {"plain": "Load", "transform": "LoadTransform", "transpose": "LoadTranspose"}
+_REGION = "iiiDv2_i"  # width, height, pitch, coordinate
+
+
+class XeMachine(SpirvMachine):
+    lanes, vectors = LANES, False
+
+    def start(
+        self, name: str, parameters: Sequence[Type | None], group_size: int
+    ) -> Sequence[Value]:
+        arguments = super().start(name, parameters, group_size)
+        self.annotate("intel_reqd_sub_group_size", LANES)
+        return arguments
+
+    def lane(self) -> Value:
+        return self.builtin("get_sub_group_local_id", "v", INT32)
+
+    def worker(self) -> Value:
+        return self.builtin("get_sub_group_id", "v", INT32)
+
+    def math(self, name: str, *operands: Value) -> Value:
+        native = name == "exp2fast" and operands[0].type == FLOAT
+        return super().math("native_exp2" if native else name, *operands)
+
+    def to_bf16(self, value: Value) -> Value:
+        return self.builtin("__spirv_ConvertFToBF16INTEL", "f", INT16, value)
+
+    def across_lanes(
+        self, kind: str, dtype: DType, value: Value, combine: Callable[[Value, Value], Value]
+    ) -> Value:
+        builder = self.builder
+        if dtype is I1 and kind in ("or", "and"):
+            vote = "sub_group_any" if kind == "or" else "sub_group_all"
+            return builder.icmp_signed(
+                "!=", self.builtin(vote, "i", INT32, builder.zext(value, INT32)), INT32(0)
+            )
+        if dtype is F32 and kind in ("add", "maxany"):
+            name = "sub_group_reduce_add" if kind == "add" else "sub_group_reduce_max"
+            return self.builtin(name, "f", FLOAT, value)
+        for distance in (8, 4, 2, 1):
+            wide = builder.zext(value, INT32) if dtype is I1 else value
+            signature = mangled(wide.type) + "j"
+            other = self.builtin(
+                "sub_group_shuffle_xor", signature, wide.type, wide, INT32(distance)
+            )
+            value = combine(value, builder.resize(other, value.type) if dtype is I1 else other)
+        return value
+
+    def matrix_multiply(self, dtype: DType, left: Value, right: Value, total: Value) -> Value:
+        signature = f"i{mangled(left.type)}{mangled(right.type)}{mangled(total.type)}i"
+        operands = (INT32(16), left, right, total, INT32(_PACKED_OPERANDS[dtype]))
+        return self.builtin(
+            "__spirv_SubgroupMatrixMultiplyAccumulateINTEL", signature, total.type, *operands
+        )
+
+    def block_load(self, block: Block, region: Region) -> Callable[[int], Value]:
+        word = ir.IntType(8 * block.bytes) if block.kind == "plain" else INT32
+        count = block.width * block.height * block.count * block.bytes * 8 // LANES // word.width
+        landing = self.builder.scratch(word, count)
+        operands = (*_shape(block), *self._operands(region), landing)
+        name = f"__spirv_Subgroup2DBlock{_LOADS[block.kind]}INTEL"
+        self.builtin(name, f"iiiiPU3AS1Kv{_REGION}Pv", VOID, *operands)
+        words = [
+            self.builder.load(self.builder.offset(landing, n, word), typ=word) for n in range(count)
+        ]
+        return words.__getitem__
+
+    def block_store(self, block: Block, region: Region, elements: Sequence[Value]) -> None:
+        word = ir.IntType(8 * block.bytes)
+        staging = self.builder.scratch(word, len(elements))
+        for number, element in enumerate(elements):
+            self.builder.store(
+                self.builder.bitcast(element, word), self.builder.offset(staging, number, word)
+            )
+        operands = (*_shape(block), staging, *self._operands(region))
+        self.builtin(
+            "__spirv_Subgroup2DBlockStoreINTEL", f"iiiiPKvPU3AS1v{_REGION}", VOID, *operands
+        )
+
+    def block_prefetch(self, block: Block, region: Region) -> None:
+        operands = (*_shape(block), *self._operands(region))
+        self.builtin(
+            "__spirv_Subgroup2DBlockPrefetchINTEL", f"iiiiPU3AS1Kv{_REGION}", VOID, *operands
+        )
+
+    def _operands(self, region: Region) -> tuple[Value, ...]:
+        coordinate = self.builder.vector([region.x, region.y])
+        return region.base, region.width, region.height, region.pitch, coordinate
+
+
+def _shape(block: Block) -> list[Value]:
+    return [INT32(each) for each in (block.bytes, block.width, block.height, block.count)]

@@ -1,0 +1,71 @@
+"""Multiply f32 on a matrix unit that has none, by cutting each operand into three bf16 pieces.
+
+    a*b  =  a0*b0  +  (a0*b1 + a1*b0)  +  (a0*b2 + a1*b1 + a2*b0)
+
+The products that are left out are below 2**-22 of the whole. An infinity or a NaN goes into the
+first product only, since it would turn the zeros of the other operand's low pieces into NaN.
+"""
+
+import math
+from dataclasses import replace
+
+from ...ir.dtypes import BF16, F16, F32, HALVES, I16, I32
+from ...ir.expr import Axis, Load, Reduce
+from ...ir.kernel import For, Kernel, Let, Statement, contraction, let
+from ...ir.scalar import cast, op, select
+
+_PIECES = {BF16: 1, F16: 2, F32: 3}
+
+
+def split_floats(kernel: Kernel) -> Kernel:
+    def split(body: tuple[Statement, ...]) -> tuple[Statement, ...]:
+        result: list[Statement] = []
+        for statement in body:
+            if isinstance(statement, For):
+                statement = replace(statement, body=split(statement.body))
+            result += _products(statement) if _is_wide(statement, kernel) else [statement]
+        return tuple(result)
+
+    return replace(kernel, body=split(kernel.body))
+
+
+def _is_wide(statement: Statement, kernel: Kernel) -> bool:
+    if not isinstance(statement, Let) or set(statement.axes) <= {kernel.rows}:
+        return False
+    parts = contraction(statement.value)
+    return parts is not None and not (parts.left.dtype is parts.right.dtype in HALVES)
+
+
+def _products(statement: Statement) -> list[Let]:
+    parts = contraction(statement.value) if isinstance(statement, Let) else None
+    assert parts is not None and isinstance(statement, Let)
+    (left_head, *left), (right_head, *right) = _pieces(parts.left), _pieces(parts.right)
+    pairs = [
+        (left[n], right[order - n])
+        for order in (2, 1)
+        for n in range(order + 1)
+        if n < len(left) and order - n < len(right)
+    ]
+    pairs.append((left_head, right_head))
+    lets = list(dict.fromkeys(piece for pair in pairs for piece in pair))
+    total = parts.accumulator
+    for a, b in pairs:
+        value = total + Reduce("add", parts.axis, cast(a.ref, F32) * cast(b.ref, F32))
+        lets.append(let("product", statement.axes, value))
+        total = lets[-1].ref
+    return [*lets[:-1], replace(statement, value=lets[-1].value)]
+
+
+def _pieces(operand: Load) -> list[Let]:
+    """The first piece as it is, then every piece with zero for what is not finite."""
+    axes = tuple(axis for axis in operand.indices if isinstance(axis, Axis))
+    whole = cast(operand, F32)
+    finite = op("abs", whole) < math.inf
+    rest = select(finite, whole, 0)
+    # Rounding the first piece could carry it to infinity, so it is truncated.
+    pieces = [cast(cast(op("shru", cast(rest, I32, "bitcast"), 16), I16), BF16, "bitcast")]
+    while len(pieces) < _PIECES[operand.dtype]:
+        rest -= cast(pieces[-1], F32)
+        pieces.append(cast(rest, BF16))
+    head = select(finite, pieces[0], cast(whole, BF16))
+    return [let("piece", axes, piece) for piece in (head, *pieces)]

@@ -1,0 +1,77 @@
+"""Compile for a device, through the disk cache. The compiler is imported only on a miss."""
+
+import os
+from collections.abc import Callable
+from functools import cache as once
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from xeflash_runtime import cache
+from xeflash_runtime.artifact import Artifact
+from xeflash_runtime.devices import Device, find_device
+from xeflash_runtime.program import Program
+
+from .source import Source
+
+if TYPE_CHECKING:
+    from xeflash_lowering.ir.program import Function
+
+
+def compile(
+    path_or_text: str | os.PathLike[str],
+    func: str | None = None,
+    device: str | Device = "auto",
+    target: str | None = None,
+) -> Program:
+    """An MLIR function, ready to be called with arrays.
+
+    Args:
+        func: Which function, where the program has several.
+        device: `auto`, or one of those that `xeflash devices` lists.
+        target: Overrides the target that follows from the device.
+    """
+    return compile_source(Source.of(path_or_text), func, resolve(device, target))
+
+
+def resolve(device: str | Device, target: str | None = None) -> Device:
+    return device if isinstance(device, Device) else find_device(device, target)
+
+
+def compile_source(source: Source, func: str | None, device: Device) -> Program:
+    def read() -> "Function":
+        from xeflash_lowering.reader import read
+
+        return read(source.text, source.name, func)
+
+    return Program(cached_artifact(read, (source.text, repr(func)), device), device)
+
+
+def cached_artifact(
+    function: Callable[[], "Function"], identity: tuple[str, ...], device: Device
+) -> Artifact:
+    """`identity` must tell apart all the functions that a caller can give."""
+    assert device.target is not None
+    key = cache.key(_compiler_version(), device.target, str(device.vector_lanes), *identity)
+    if (stored := cache.get(key)) is not None:
+        return Artifact.from_bytes(stored)
+
+    from xeflash_lowering.pipeline import Compilation
+    from xeflash_lowering.targets.registry import find_target
+
+    artifact = Compilation(function(), find_target(device.target, device.vector_lanes)).artifact
+    cache.put(key, artifact.to_bytes())
+    return artifact
+
+
+@once
+def _compiler_version() -> str:
+    """Changes with any file that the generated code depends on, released or not."""
+    stamps = []
+    for package in ("xeflash", "xeflash_lowering", "xeflash_runtime", "llvmlite"):
+        spec = find_spec(package)
+        assert spec is not None and spec.origin is not None
+        for path in sorted(Path(spec.origin).parent.rglob("*.py")):
+            status = path.stat()
+            stamps.append(f"{path} {status.st_size} {status.st_mtime_ns}")
+    return cache.key(*stamps)
