@@ -13,10 +13,10 @@ Any other loop is unrolled if that is small enough, and refused if not.
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from ..errors import CompileError
-from ..ir.expr import Expr, Tensor
+from ..ir.expr import Tensor
 from ..ir.index import static
 from ..ir.program import (
     Compute,
@@ -32,9 +32,8 @@ from ..ir.program import (
 )
 from ..ir.uses import all_operations, destinations, reads, rewrite_bodies
 from ..ir.windows import bounded_load
-from .raising.loads import bound_axes, load_rewriter, loads_in
+from .raising.loads import load_rewriter, loads_in
 from .raising.pull import NotPointwise, Region
-from .raising.ranges import even_out
 from .raising.unroll import unroll
 
 UNROLL_LIMIT = 2000  # operations
@@ -49,27 +48,32 @@ def raise_loops(function: Function) -> Function:
     return replace(function, body=tuple(body))
 
 
+@dataclass(frozen=True)
+class _Family:
+    """A loop or an insertion, and the later operations that are raised along with it.
+
+    Only a sequential loop with several results has any: `acc / l` should read both from one fold,
+    and so should a peeled last step.
+    """
+
+    position: int
+    region: Region
+
+
 def _raise(body: Sequence[Operation], live: set[Tensor], budget: int) -> list[Operation]:
     """The operations that define what is `live`. Adds to it what they read."""
     families = _families(body)
-    regions: dict[Operation, Region] = {}
     raised: list[Operation] = []
     for position, operation in reversed(list(enumerate(body))):
         wanted = [tensor for tensor in results_of(operation) if tensor in live]
-        if not wanted:
-            continue
-        made = [operation]
+        made = [operation] if wanted else []
         if family := families.get(operation):
-            if family[0] not in regions:
-                regions[family[0]] = Region(family)
             try:
-                made = [_define(regions[family[0]], tensor, operation) for tensor in wanted]
+                made = [_define(family.region, tensor, operation) for tensor in wanted]
             except NotPointwise as reason:
-                assert isinstance(family[0], Loop)
-                steps = _unrolled(family[0], reason, budget)
-                start = body.index(family[0])
-                earlier = [*body[:start], *steps, *body[start + 1 : position + 1]]
-                return _raise(earlier, live, budget - len(steps)) + raised[::-1]
+                steps = _unrolled(body[family.position], reason, budget)
+                rest = [*body[: family.position], *steps, *body[family.position + 1 : position + 1]]
+                return _raise(rest, live, budget - len(steps)) + raised[::-1]
         for each in made:
             live.update(reads(each), destinations(each))
             if isinstance(each, Compute):
@@ -78,45 +82,46 @@ def _raise(body: Sequence[Operation], live: set[Tensor], budget: int) -> list[Op
     return raised[::-1]
 
 
-def _families(body: Sequence[Operation]) -> dict[Operation, list[Operation]]:
-    """Each loop or insertion, with the elementwise operations that are raised along with it.
-
-    Those follow a loop with several results: `acc / l` should read both from one fold.
-    """
-    families: dict[Operation, list[Operation]] = {}
-    sources: dict[Tensor, int] = {}
+def _families(body: Sequence[Operation]) -> dict[Operation, _Family]:
+    families: dict[Operation, _Family] = {}
+    sources: dict[Tensor, _Family] = {}
     for position, operation in enumerate(body):
-        origin = None
-        if isinstance(operation, Loop | Insert):
-            families[operation] = [operation]
-            if isinstance(operation, Loop) and len(operation.results) > 1:
-                origin = None if operation.parallel else position
-        elif _is_elementwise(operation):
-            origin = max((sources[x] for x in reads(operation) if x in sources), default=None)
-            if origin is not None:
-                families[operation] = families[body[origin]]
-                families[operation].append(operation)
-        if origin is not None:
-            sources.update(dict.fromkeys(results_of(operation), origin))
+        known = (sources[tensor] for tensor in reads(operation) if tensor in sources)
+        family = max(known, key=lambda family: family.position, default=None)
+        follows = family is not None and _follows(operation, family, sources)
+        if family and follows:
+            family.region.add(operation)
+            families[operation] = family
+        elif isinstance(operation, Loop | Insert):
+            families[operation] = _Family(position, Region([operation]))
+        if family and not follows:  # from here on its values are in memory
+            sources = {tensor: other for tensor, other in sources.items() if other is not family}
+        if follows or _has_state(operation):
+            sources.update(dict.fromkeys(results_of(operation), families[operation]))
     return families
 
 
-def _is_elementwise(operation: Operation) -> bool:
-    if isinstance(operation, Compute):
-        return not bound_axes(*operation.exprs)
+def _has_state(operation: Operation) -> bool:
+    return isinstance(operation, Loop) and len(operation.results) > 1 and not operation.parallel
+
+
+def _follows(operation: Operation, family: _Family, sources: dict[Tensor, _Family]) -> bool:
+    match operation:
+        case Compute():
+            return family.region.is_pointwise(operation)
+        case Loop():
+            inside = (tensor for inner in operation.body for tensor in reads(inner))
+            return _has_state(operation) and all(sources.get(x) is not family for x in inside)
     return isinstance(operation, Reshape | Slice)
 
 
 def _define(region: Region, tensor: Tensor, operation: Operation) -> Operation:
     in_bounds = load_rewriter(lambda node: bounded_load(node.tensor, node.indices, node.mask))
-
-    def element(*at: Expr) -> Expr:
-        return in_bounds(even_out(*region.expand([tensor[at]])))
-
-    return define(tensor, element, operation.location)
+    return define(tensor, lambda *at: in_bounds(*region.expand([tensor[at]])), operation.location)
 
 
-def _unrolled(loop: Loop, reason: NotPointwise, budget: int) -> list[Operation]:
+def _unrolled(loop: Operation, reason: NotPointwise, budget: int) -> list[Operation]:
+    assert isinstance(loop, Loop)
     counts = [static(counter.extent) for counter in loop.counters]
     size = sum(1 for _ in all_operations([loop]))
     if None in counts or math.prod(count or 0 for count in counts) * size > budget:

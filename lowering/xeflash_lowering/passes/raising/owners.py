@@ -34,7 +34,7 @@ def writes(update: Expr, old: Expr) -> Writes:
 
 def owner(counter: Axis, changes: Writes) -> Expr | None:
     """The only value of `counter` at which a change can happen, if that can be proved."""
-    if not changes or nonnegative(1 - counter.extent):
+    if not changes:
         return ZERO
     found = {_only_step(counter, conditions) for conditions in changes}
     return found.pop() if len(found) == 1 else None

@@ -52,15 +52,16 @@ class Region:
     def __init__(self, body: Iterable[Operation]) -> None:
         self.formulas: dict[Tensor, Formula] = {}
         self.loops: list[_Recurrence] = []
-        self.inline = load_rewriter(self._element)
         for operation in body:
-            for each in decompose(operation) if isinstance(operation, Softmax) else [operation]:
-                self._add(each)
+            self.add(operation)
 
-    def _add(self, operation: Operation) -> None:
+    def add(self, operation: Operation) -> None:
         match operation:
             case Loop():
                 self.loops.append(_Recurrence(_outermost(operation)))
+            case Softmax():
+                for each in decompose(operation):
+                    self.add(each)
             case Compute():
                 for store in operation.stores:
                     self._define(store.tensor, store.indices, store.value)
@@ -71,8 +72,19 @@ class Region:
                 at = any_point(into)
                 self._define(operation.result, at, overlay(source, operation.window, at, into[at]))
 
+    def is_pointwise(self, compute: Compute) -> bool:
+        """Whether none of the operation's reductions runs along a result of these loops."""
+        results = [tensor for each in self.loops for tensor in each.loop.results]
+        values = [*map(self.inline, compute.exprs)]
+        bound = bound_axes(*values)
+        return all(node.free.isdisjoint(bound) for node in _reads(results, *values))
+
     def _define(self, tensor: Tensor, at: tuple[Expr, ...], value: Expr) -> None:
         self.formulas[tensor] = Formula(at, self.inline(value))
+
+    def inline(self, x: Expr) -> Expr:
+        """Loads of the results of loops remain."""
+        return load_rewriter(self._element)(x)
 
     def _element(self, node: Load) -> Expr | None:
         formula = self.formulas.get(node.tensor)
@@ -120,11 +132,19 @@ class _Recurrence:
     def __init__(self, loop: Loop) -> None:
         self.loop, self.body = loop, Region(loop.body)
         (self.counter,) = loop.counters
+        self.once = self.counter.extent is ONE
         self.step, self.tiled = cache(self._step), cache(self._tiled)
 
     def pull(self, wanted: Sequence[Load]) -> list[Expr]:
         keys = [(self.loop.results.index(node.tensor), node.indices) for node in wanted]
-        folded = self._fold([key for key in keys if not self.tiled(key[0])])
+        try:
+            folded = self._fold([key for key in keys if not self.tiled(key[0])])
+        except NotPointwise:
+            if self.once or not nonnegative(1 - self.counter.extent):
+                raise
+            self.once = True  # it is a conditional, so its only step owns every element
+            self.tiled.cache_clear()
+            return self.pull(wanted)
         return [
             formula.at(indices) if (formula := self.tiled(position)) else folded[position, indices]
             for position, indices in keys
@@ -154,7 +174,7 @@ class _Recurrence:
 
     def _owner(self, position: int) -> Formula | None:
         update, changes = self.step(position)
-        step = owner(self.counter, changes)
+        step = ZERO if self.once else owner(self.counter, changes)
         if step is None or _reads(self.loop.carried, step):
             return None
         return Formula(update.axes, step)

@@ -56,7 +56,7 @@ def _expand(builder: Builder, node: Node) -> Meaning:
     return reshaped(builder, source, shape)
 
 
-@converts("tensor.reshape")
+@converts("tensor.reshape", "memref.reshape")
 def _reshape(builder: Builder, node: Node) -> Meaning:
     source, sizes = node.operands
     elements = builder.elements.get(tensor_of(builder, sizes))

@@ -72,6 +72,7 @@ FORMATS = {
     "memref.expand_shape": f"{_EXPAND} dict : type:0 into type:r",
     "memref.get_global": "attr:name : type:r dict",
     "memref.load": "% [ %* ] dict : type:0 result:element",
+    "memref.reshape": "% ( % ) dict : signature",
     "memref.store": "% , % [ %* ] dict : type:1",
     "memref.subview": f"% {_WINDOW} dict : type:0 to type:r",
     "scf.forall.in_parallel": "region dict",

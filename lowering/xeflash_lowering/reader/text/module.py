@@ -13,7 +13,7 @@ from .syntax import NESTING_LIMIT, Block, Dense, Node, Signature, Type
 
 # What a scan for the end of a top-level operation must see. Group 1 starts the next one.
 _LANDMARK = re.compile(
-    r'("?\bfunc\.func\b|"builtin\.module"|(?<![\w.%@])module\b|[#!][\w.$-]+\s*=|\{-#)'
+    r'("func\.func"|"builtin\.module"|(?<![\w.%@])(?:func\.func|module)\b|[#!][\w.$-]+\s*=|\{-#)'
     r'|//[^\n]*|"(?:[^"\\\n]|\\.)*+"|[{}]'
 )
 
