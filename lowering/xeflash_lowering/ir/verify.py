@@ -156,8 +156,9 @@ def _fold(node: Fold) -> None:
     limits = node.start.varies | node.stop.varies
     for carried, init, update in zip(node.carried, node.inits, node.updates, strict=True):
         _require(carried.dtype is init.dtype is update.dtype, carried, "changes its type")
-        missing = (update.varies - bound | init.varies | limits) - carried.over
-        _require(not missing, carried, "also varies with", set(missing))
+        unlisted = (update.varies - bound | init.varies | limits) - carried.over
+        missing = {symbol for symbol in unlisted if not isinstance(symbol, Size)}
+        _require(not missing, carried, "also varies with", missing)
 
 
 def _same_shape(a: Sequence[Expr], b: Sequence[Expr]) -> bool:

@@ -13,6 +13,7 @@ _FLOAT = {
     "max": "arith.maximumf",
     "min": "arith.minimumf",
     "maxany": "arith.maxnumf",
+    "exp2fast": "math.exp2",
     "fmod": "arith.remf",
     "abs": "math.absf",
     "pow": "math.powf",

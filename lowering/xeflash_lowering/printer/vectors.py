@@ -140,7 +140,7 @@ class VectorBlock(Block):
             cut = f"offsets = {offsets}, sizes = {[*sizes]}, strides = {[1] * len(sizes)}"
             text = f"vector.extract_strided_slice {value} {{{cut}}} : {value.type} to {type_}"
             value = self.emit(text, type_)
-        return Vector(self._shape_cast(value, tile_type(load.dtype, box.kept)), tuple(box.kept))
+        return Vector(self.shape_cast(value, tile_type(load.dtype, box.kept)), tuple(box.kept))
 
     def _spill(self, tile: Tensor) -> Value:
         copy = replace(tile, space="private")
@@ -155,7 +155,7 @@ class VectorBlock(Block):
         text = f"memref.{where}({self.dynamic(tensor.shape)}) : {type_}"
         self.tensors[tensor] = self.emit(text, type_, tensor.name)
 
-    def _shape_cast(self, value: Value, type_: Type) -> Value:
+    def shape_cast(self, value: Value, type_: Type) -> Value:
         if value.type == type_:
             return value
         return self.emit(f"vector.shape_cast {typed(value)} to {type_}", type_)
@@ -178,7 +178,7 @@ class VectorBlock(Block):
             flat, positions = self._flattened(memory, store.tensor, store.indices, axes)
             length = (math.prod(fixed(axis.extent) for axis in axes),)
             at, where, value = (
-                self._shape_cast(each, replace(each.type, shape=length))
+                self.shape_cast(each, replace(each.type, shape=length))
                 for each in (positions, self.over(store.mask, axes), self.over(store.value, axes))
             )
             text = f"{flat}[{self.scalar(ZERO)}] [{at}], {where}, {value}"

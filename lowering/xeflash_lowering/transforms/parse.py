@@ -9,7 +9,7 @@ from ..errors import CompileError
 from .base import Transform
 from .fold_reshapes import FoldReshapes
 from .split_reduction import SplitReduction
-from .stages import DecomposeSoftmax
+from .stages import DecomposeSoftmax, SoftmaxMatmulFusion, Vectorize
 from .tile import Tile, TileAndFuse, TileSoftmax
 
 TRANSFORMS: dict[str, type[Transform]] = {
@@ -21,6 +21,8 @@ TRANSFORMS: dict[str, type[Transform]] = {
         TileAndFuse,
         FoldReshapes,
         SplitReduction,
+        SoftmaxMatmulFusion,
+        Vectorize,
     )
 }
 

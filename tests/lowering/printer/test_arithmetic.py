@@ -4,8 +4,8 @@ import itertools
 import math
 
 import numpy as np
-from mlir_tools import mlir_run
 
+from mlir_tools import mlir_run
 from xeflash_lowering.interpreter import interpret
 from xeflash_lowering.ir.dtypes import F32, I1, I32, INDEX, DType
 from xeflash_lowering.ir.expr import Op, Tensor, as_index
