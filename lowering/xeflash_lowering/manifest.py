@@ -55,7 +55,7 @@ def manifest(
         )
         for each in memory.constants
     )
-    checks = [artifact.Check(formula(each.condition), each.message) for each in function.checks]
+    checks = [artifact.Check(formula(each.condition), each.message) for each in memory.checks]
     checks += [
         artifact.Check(("<", name, index.SIZE_LIMIT), f"{name} must be below 2**31")
         for size, name in memory.quantities.items()

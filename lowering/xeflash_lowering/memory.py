@@ -13,9 +13,9 @@ from .ir import index
 from .ir.dtypes import I64, INDEX
 from .ir.expr import ONE, ZERO, Const, Expr, Load, Op, Size, Tensor
 from .ir.patterns import tensors_read, typical
-from .ir.program import Compute, Constant, Function, results_of
+from .ir.program import Check, Compute, Constant, Function, results_of
 from .ir.rewrite import replace
-from .ir.scalar import cast, op
+from .ir.scalar import cast, equal, op
 
 
 @dataclass(frozen=True)
@@ -38,11 +38,12 @@ class Memory:
     def __init__(self, function: Function) -> None:
         self.quantities: dict[Expr, str] = {}
         self.workspace: Expr = ZERO
+        self.checks = list(function.checks)
         self.constants = [op for op in function.body if isinstance(op, Constant)]
         self._placements: dict[Tensor, Placement] = {}
         self._usual: dict[Expr, Expr] = {}
         for number, argument in enumerate(function.arguments):
-            self._place_argument(argument, f"arg{number}")
+            self._place_argument(argument, f"arg{number}", function.unit_strides)
         for old, new in function.buffers:
             self._placements[new] = self._placements[old]
         named = [(result, f"out{number}") for number, result in enumerate(function.results)]
@@ -80,7 +81,7 @@ class Memory:
         self.quantities[value], self._usual[value] = name, usual
         return value
 
-    def _place_argument(self, tensor: Tensor, name: str) -> None:
+    def _place_argument(self, tensor: Tensor, name: str, unit_stride: bool) -> None:
         for dimension, size in enumerate(tensor.shape):
             if isinstance(size, Size):
                 self.quantities.setdefault(size, f"{name}.size{dimension}")
@@ -90,6 +91,9 @@ class Memory:
                 zip(tensor.shape, contiguous(tensor), strict=True)
             )
         )
+        if unit_stride and strides:
+            self.checks.append(Check(equal(strides[-1], 1), f"{name} must have contiguous rows"))
+            strides = (*strides[:-1], ONE)
         offset, misalignment = (
             self._quantity(f"{name}.{x}", ZERO) for x in ("offset", "misalignment")
         )

@@ -35,6 +35,7 @@ from .passes.share_axes import share_axes
 from .passes.softmax.masks import simplify_masks
 from .passes.softmax.online import online_softmax
 from .passes.softmax.split_keys import split_keys
+from .passes.split_axes import split_axes
 from .passes.tiling.bounds import bound_loops
 from .passes.tiling.nest import Nest, Schedule, describe
 from .passes.tiling.tile import tile
@@ -42,13 +43,13 @@ from .passes.vectorize import vectorize
 from .targets.base import Target
 
 PROGRAM_PASSES = (raise_loops, decompose_softmax, fold_views, own_outputs, fuse, protect_buffers)
-KERNEL_PASSES = (settle_precision, share_axes, simplify_masks, hoist_factors)
+KERNEL_PASSES = (split_axes, settle_precision, share_axes, simplify_masks, hoist_factors)
 _LEAST_KEYS_IN_A_PART = 512
 
 
 def to_kernels(function: Function) -> Function:
     """The `linalg` stage, which is the same for every target."""
-    for on_program in PROGRAM_PASSES:
+    for on_program in () if function.fused else PROGRAM_PASSES:
         function = on_program(function)
     for on_kernel in KERNEL_PASSES:
         function = with_kernels(function, map(on_kernel, kernels_of(function)))

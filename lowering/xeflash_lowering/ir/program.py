@@ -166,6 +166,8 @@ class Function(_Located):
     Attributes:
         buffers: The arguments that are memrefs, each with the tensor that it holds on return:
             itself, if it is only read.
+        fused: Each `Compute` is a whole kernel already, and each output is one's own.
+        unit_strides: Every argument's last dimension is contiguous, or a call is refused.
     """
 
     name: str
@@ -174,6 +176,8 @@ class Function(_Located):
     results: tuple[Tensor, ...]
     buffers: tuple[tuple[Tensor, Tensor], ...] = ()
     checks: tuple[Check, ...] = ()
+    fused: bool = False
+    unit_strides: bool = False
 
     @property
     def outputs(self) -> list[Tensor]:

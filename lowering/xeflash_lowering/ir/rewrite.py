@@ -147,7 +147,9 @@ class Substitution:
         if key not in self.inner:
             values = {symbol: value for symbol, value in self.values.items() if symbol not in key}
             extent, bound = self(axis.extent), axis
-            if extent is not axis.extent or any(axis in value.free for value in values.values()):
+            # A carried value is meant to be read at the axes that are in scope where it stands.
+            movable = (value for symbol, value in values.items() if not isinstance(symbol, Slot))
+            if extent is not axis.extent or any(axis in value.free for value in movable):
                 bound = Axis(axis.name, extent)
                 values[axis] = ZERO if extent is ONE else bound
             self.inner[key] = bound, self if values == self.values else Substitution(values)

@@ -42,7 +42,7 @@ def fuse(function: Function) -> Function:
     read = set(tensors_read(*(expr for kernel in kernels.values() for expr in kernel.exprs)))
     constants = [op for op in function.body if isinstance(op, Constant) and op.result in read]
     ordered = TopologicalSorter(_dependencies(kernels)).static_order()
-    return replace(function, body=(*constants, *(split_axes(kernels[t]) for t in ordered)))
+    return replace(function, body=(*constants, *(kernels[t] for t in ordered)), fused=True)
 
 
 def _kernel(chosen: Plan, tensor: Tensor) -> tuple[Compute, list[Store]]:

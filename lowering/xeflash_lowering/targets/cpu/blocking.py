@@ -181,10 +181,7 @@ class _Blocker:
     def _joins(self, job: Job, group: list[Job]) -> bool:
         """Whether one loop nest can do `job` too, which may not need the totals of the others."""
         first = group[0]
-        alone = any(
-            self.loops.crosswise(each) or each.reduces_lanes
-            for each in (first, job)
-        )
+        alone = any(self.loops.crosswise(each) or each.reduces_lanes for each in (first, job))
         if alone or (job.lanes, job.other) != (first.lanes, first.other):
             return False
         totals = {each.store.tensor for each in group if each.reduction is not None}
