@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from ...ir import folds
 from ...ir.expr import Axis, Expr, Fold, Load, Reduce
-from ...ir.rewrite import Substitution, rewriter, walk
+from ...ir.rewrite import Rule, Substitution, rewriter, walk
 from ...ir.scalar import reduction
 
 
@@ -28,13 +28,13 @@ def bound_axes(*roots: Expr) -> set[Axis]:
 
 
 def load_rewriter(change: Callable[[Load], Expr | None]) -> Callable[[Expr], Expr]:
-    """What takes a load's place may vary with more than it did, so folds are built anew."""
+    return deep_rewriter(lambda node: change(node) if isinstance(node, Load) else None)
 
-    def rule(node: Expr) -> Expr | None:
-        if isinstance(node, Load):
-            return change(node)
-        if not isinstance(node, Reduce | Fold):
-            return None
+
+def deep_rewriter(change: Rule) -> Callable[[Expr], Expr]:
+    """What takes a node's place may vary with more than it did, so folds are built anew."""
+
+    def rebind(node: Reduce | Fold) -> Expr:
         old = _bound_axis(node)
         extent = apply(old.extent)
         axis = old if extent is old.extent else Axis(old.name, extent)
@@ -44,6 +44,11 @@ def load_rewriter(change: Callable[[Load], Expr | None]) -> Callable[[Expr], Exp
         state = folds.slots_of(node), node.inits, [*map(rebound, node.updates)]
         first, *_ = folds.fold(axis, *state, node.start, node.stop, rebound(node.needed))
         return first.children[0]
+
+    def rule(node: Expr) -> Expr:
+        node = rebind(node) if isinstance(node, Reduce | Fold) else node
+        changed = change(node)
+        return node if changed is None else changed
 
     apply = rewriter(rule)
     return apply

@@ -4,23 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial, reduce
 
 from ...errors import CompileError
 from ...ir import folds
-from ...ir.expr import ONE, TRUE, ZERO, Axis, Carried, Expr, Load, Slot, Tensor
-from ...ir.index import nonnegative
+from ...ir.dtypes import I1
+from ...ir.expr import ONE, TRUE, ZERO, Axis, Carried, Expr, Load, Reduce, Slot, Tensor, as_index
+from ...ir.index import nonnegative, static
 from ...ir.patterns import zero_unless
 from ...ir.program import Compute, Insert, Loop, Operation, Reshape, Slice, Softmax, axes_for
 from ...ir.rewrite import substitute
-from ...ir.scalar import all_of, load, operands, select
+from ...ir.scalar import all_of, load, op, operands, select
 from ...ir.windows import overlay, within
 from ..decompose_softmax import decompose
 from ..fold_views import element
-from .loads import bound_axes, load_rewriter, loads_in
+from .loads import bound_axes, deep_rewriter, load_rewriter, loads_in
 from .owners import Writes, owner, writes
 
-_SLOT_LIMIT = 32
+_VOTER_LIMIT = 64
+_SLOT_LIMIT = _VOTER_LIMIT + 16
 
 
 class NotPointwise(CompileError):
@@ -92,7 +94,8 @@ class Region:
 
     def expand(self, roots: Sequence[Expr]) -> list[Expr]:
         """A loop's results are pulled together, so that they come from one fold."""
-        roots = [*map(self.inline, roots)]
+        inline = load_rewriter(self._element)  # one for all, so that a fold stays one node
+        roots = [*map(inline, roots)]
         for loop in reversed(self.loops):
             while wanted := _innermost(loop.loop.results, roots):
                 bound = bound_axes(*roots)
@@ -101,7 +104,7 @@ class Region:
                     scope = frozenset().union(*(index.free for index in node.indices))
                     groups.setdefault(scope & bound, []).append(node)
                 values = {
-                    node: zero_unless(node.mask, self.inline(value))
+                    node: zero_unless(node.mask, inline(value))
                     for group in groups.values()
                     for node, value in zip(group, loop.pull(group), strict=True)
                 }
@@ -202,7 +205,7 @@ class _Recurrence:
             return {}
         while True:
             keys.sort(key=lambda key: key[0])
-            updates = self._updates(keys)
+            updates = [*map(deep_rewriter(self._spell_out_vote), self._updates(keys))]
             moving = bound_axes(*updates) | {self.counter}
             count = len(keys)
             for node in _reads(loop.carried, *updates):
@@ -230,6 +233,16 @@ class _Recurrence:
             key: select(self._ever_written(*key), result, init)
             for key, result, init in zip(keys, results, inits, strict=True)
         }
+
+    def _spell_out_vote(self, node: Expr) -> Expr | None:
+        """`if any(row of the tile)` reads the state of every row, so each gets a slot."""
+        if not (isinstance(node, Reduce) and node.dtype is I1):
+            return None
+        count, reads = static(node.axis.extent), _reads(self.loop.carried, node.body)
+        if not count or count > _VOTER_LIMIT or not any(node.axis in x.free for x in reads):
+            return None
+        votes = (substitute(node.body, {node.axis: as_index(n)}) for n in range(count))
+        return reduce(partial(op, node.kind), votes)
 
     def _ever_written(self, position: int, indices: Sequence[Expr]) -> Expr:
         """What all steps need in order to write, which shows an enclosing loop its own tile."""
