@@ -1,0 +1,79 @@
+"""The arrays of `xeflash run`: drawn at random, or in .npz files that hold bf16 as float32."""
+
+import io
+import math
+import zipfile
+import zlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from xeflash_runtime.artifact import Array, Error, evaluate
+from xeflash_runtime.dtypes import HostArray, numpy_dtype
+
+_BATCH, _LENGTH = 2, 128
+_TRUE_SHARE = 0.8
+
+
+def free_sizes(arguments: Sequence[Array]) -> dict[str, int]:
+    """A default for each size that a call chooses: small for batches and heads, else a length."""
+    sizes = {}
+    for argument in arguments:
+        shape = argument.shape
+        for axis, size in enumerate(shape):
+            if size == f"{argument.name}.size{axis}":
+                outer = axis == 0 or any(not isinstance(x, int) for x in shape[axis + 1 : -1])
+                sizes[str(size)] = _BATCH if outer and axis < len(shape) - 2 else _LENGTH
+    return sizes
+
+
+def draw(arguments: Sequence[Array], chosen: Mapping[str, int], seed: int) -> list[HostArray]:
+    sizes = free_sizes(arguments)
+    if unknown := chosen.keys() - sizes.keys():
+        known = f"those are {', '.join(sizes)}" if sizes else "the program has none"
+        raise Error(f"{min(unknown)} is not a size that a call can choose; {known}")
+    sizes |= chosen
+    generator = np.random.default_rng(seed)
+    arrays = []
+    for argument in arguments:
+        shape = tuple(evaluate(size, sizes) for size in argument.shape)
+        sizes |= {f"{argument.name}.size{axis}": size for axis, size in enumerate(shape)}
+        if math.prod(max(size, 1) for size in shape) >= 2**60:
+            raise Error(f"{argument.name} would be too large, with the shape {shape}")
+        values: HostArray
+        if argument.dtype == "i1":
+            values = generator.random(shape) < _TRUE_SHARE
+        elif argument.dtype.startswith("i"):
+            values = generator.integers(0, 2, shape)  # They may be indices.
+        else:
+            values = generator.standard_normal(shape, np.float32)
+        arrays.append(np.asarray(values).astype(numpy_dtype(argument.dtype)))
+    return arrays
+
+
+def read_npz(path: str, arguments: Sequence[Array]) -> list[HostArray]:
+    try:
+        with open(path, "rb") as file:
+            if not zipfile.is_zipfile(file):
+                raise Error(f"{path} is not an .npz file; write one with numpy.savez")
+            file.seek(0)
+            with np.load(file) as stored:
+                if missing := [x.name for x in arguments if x.name not in stored]:
+                    held = ", ".join(stored) or "nothing"
+                    raise Error(f"{path} lacks {', '.join(missing)}; it holds {held}")
+                arrays = [np.asarray(stored[argument.name]) for argument in arguments]
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise Error(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+    return [
+        array.astype(numpy_dtype("bf16")) if x.dtype == "bf16" and array.dtype == "f4" else array
+        for x, array in zip(arguments, arrays, strict=True)
+    ]
+
+
+def as_npz(arrays: Sequence[HostArray]) -> bytes:
+    file = io.BytesIO()
+    stored = (x.astype(np.float32) if x.dtype.name == "bfloat16" else x for x in arrays)
+    named: dict[str, Any] = {f"out{number}": array for number, array in enumerate(stored)}
+    np.savez(file, **named)
+    return file.getvalue()

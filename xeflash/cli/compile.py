@@ -1,0 +1,64 @@
+"""Compile to a binary and its .json manifest, or print one stage of the way there."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from xeflash_lowering.ir.program import Function
+from xeflash_lowering.pipeline import Compilation
+from xeflash_lowering.targets.registry import TARGETS, find_target
+from xeflash_runtime.errors import Error
+
+from ..source import Source
+from .explain import explain
+from .options import add_func
+from .output import write
+from .stages import STAGES, printer_for
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("file", help="an MLIR file, or - for standard input")
+    parser.add_argument("--target", default="xe2", help=f"{', '.join(TARGETS)} (default: xe2)")
+    parser.add_argument(
+        "-o",
+        "--output",
+        metavar="FILE",
+        help="where the binary goes (default: the input's name with .spv, in this folder), "
+        "or the stage (default: standard output)",
+    )
+    parser.add_argument("--emit", metavar="STAGE", help=f"print a stage: {', '.join(STAGES)}")
+    parser.add_argument(
+        "--explain", action="store_true", help="list the kernels, and why each is one"
+    )
+    add_func(parser)
+
+
+def run(options: Namespace) -> None:
+    target = find_target(options.target)
+    stage = options.emit and printer_for(options.emit, target)
+    compilation = Compilation(_function(options), target)
+    if stage:
+        text = stage(compilation)
+        if isinstance(text, bytes) and options.output in (None, "-") and sys.stdout.isatty():
+            raise Error(f"{options.emit} is binary: name a file with -o, or pipe it to spirv-dis")
+        write(options.output, text)
+    elif options.output or not options.explain:
+        compilation.artifact.save(_destination(options))
+    if options.explain:
+        print(explain(compilation), file=sys.stderr if stage else sys.stdout)
+
+
+def _function(options: Namespace) -> Function:
+    from xeflash_lowering.reader import read  # Slow to import.
+
+    source = Source.from_file(options.file)
+    return read(source.text, source.name, options.func)
+
+
+def _destination(options: Namespace) -> Path:
+    if options.output == "-" or (options.output is None and options.file == "-"):
+        raise Error("an artifact is two files: name its binary, as in -o attn.spv")
+    path = Path(options.output or f"{Path(options.file).stem}.spv")
+    if options.file and path.resolve() == Path(options.file).resolve():
+        raise Error(f"{path} is the input: name another file with -o")
+    return path

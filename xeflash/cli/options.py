@@ -1,0 +1,40 @@
+"""Options and value types that several commands share."""
+
+from argparse import ArgumentParser, ArgumentTypeError
+from collections.abc import Callable, Collection
+
+
+def add_func(parser: ArgumentParser) -> None:
+    parser.add_argument("--func", metavar="NAME", help="which function, if the file has several")
+
+
+def add_device(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--device", default="auto", help="one that `xeflash devices` lists (default: auto)"
+    )
+    parser.add_argument("--target", help="overrides the target that follows from the device")
+
+
+def natural(text: str) -> int:
+    if not text.isdecimal():
+        raise ArgumentTypeError(f"expected a whole number, not {text!r}")
+    return int(text)
+
+
+def positive(text: str) -> int:
+    if natural(text) == 0:
+        raise ArgumentTypeError("expected at least 1")
+    return int(text)
+
+
+def names(choices: Collection[str] | None = None) -> Callable[[str], list[str]]:
+    """The type of a list with commas between its names."""
+
+    def parse(text: str) -> list[str]:
+        given = list(dict.fromkeys(text.split(",")))
+        for name in given:
+            if choices is not None and name not in choices:
+                raise ArgumentTypeError(f"unknown {name!r}; choose from {', '.join(choices)}")
+        return given
+
+    return parse

@@ -1,0 +1,121 @@
+"""Run an MLIR program or an artifact once, on given or random inputs."""
+
+import sys
+import time
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Sequence
+from pathlib import Path
+
+from xeflash_runtime.artifact import Array, Error
+from xeflash_runtime.dtypes import HostArray
+from xeflash_runtime.program import Program, load
+
+from ..compiling import compile_source, resolve
+from ..selftest.accuracy import Agreement
+from ..source import Source
+from .arrays import as_npz, draw, read_npz
+from .options import add_device, add_func, natural
+from .output import write
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("file", help="an MLIR file, an artifact, or - for MLIR on standard input")
+    add_device(parser)
+    add_func(parser)
+    inputs = parser.add_mutually_exclusive_group()
+    inputs.add_argument("--inputs", metavar="FILE.npz", help="holds arg0, arg1, ...")
+    inputs.add_argument(
+        "--size",
+        type=_size,
+        action="append",
+        default=[],
+        metavar="argN.sizeM=SIZE",
+        help="a dynamic dimension of the random inputs; may be repeated",
+    )
+    parser.add_argument("--seed", type=natural, default=0, help="of the random inputs (default: 0)")
+    parser.add_argument("-o", "--output", metavar="FILE.npz", help="gets out0, out1, ...")
+    parser.add_argument("--check", action="store_true", help="compare with the NumPy interpreter")
+    parser.add_argument(
+        "--reference", metavar="FILE.mlir", help="check against this program, as an artifact must"
+    )
+
+
+def run(options: Namespace) -> None:
+    program, source = _program(options)
+    reference = Source.from_file(options.reference) if options.reference else source
+    if options.check and reference is None:
+        raise Error("an artifact holds no MLIR to check against: name it with --reference")
+    manifest = program.artifact.manifest
+    if options.inputs:
+        inputs = read_npz(options.inputs, manifest.arguments)
+    else:
+        inputs = draw(manifest.arguments, dict(options.size), options.seed)
+
+    outputs, timing = _call(program, inputs)
+    written = [argument for argument in manifest.arguments if argument.access != "read"]
+    lines = [f"{program.device}, target {manifest.target}: {timing}"]
+    lines += map(_describe, manifest.arguments, inputs)
+    described = list(map(_describe, [*manifest.results, *written], outputs))
+    agreements: list[Agreement] = []
+    if reference and (options.check or options.reference):
+        agreements = _check(reference, options.func, inputs, outputs)
+        described = [f"{x}: {y}" for x, y in zip(described, agreements, strict=True)]
+    log = sys.stderr if options.output == "-" else sys.stdout
+    print(*lines, *described, sep="\n", file=log)
+    if not all(agreement.holds for agreement in agreements):
+        raise Error("the result differs from the interpreter's by more than the tolerance")
+    if agreements:
+        print("check passed: the result matches the interpreter's", file=log)
+    if options.output:
+        write(options.output, as_npz(outputs))
+
+
+def _size(text: str) -> tuple[str, int]:
+    name, equals, size = text.partition("=")
+    if not equals:
+        raise ArgumentTypeError(f"expected something like arg0.size2=1000, not {text!r}")
+    return name, natural(size)
+
+
+def _program(options: Namespace) -> tuple[Program, Source | None]:
+    if _is_artifact(Path(options.file)):
+        device = resolve(options.device, options.target) if options.target else options.device
+        return load(options.file, device), None
+    source = Source.from_file(options.file)
+    return compile_source(source, options.func, resolve(options.device, options.target)), source
+
+
+def _is_artifact(path: Path) -> bool:
+    if path.suffix in (".spv", ".json"):
+        return True
+    return bool(path.name) and path.suffix != ".mlir" and path.with_suffix(".json").is_file()
+
+
+def _call(program: Program, inputs: Sequence[HostArray]) -> tuple[list[HostArray], str]:
+    """The results and then the written arguments, with `inputs` left as they are."""
+    writes = [argument.access != "read" for argument in program.artifact.manifest.arguments]
+    arrays = [x.copy() if written else x for x, written in zip(inputs, writes, strict=True)]
+    launches = len(program.plan(*arrays))
+    start = time.perf_counter()
+    results = program(*arrays)
+    milliseconds = (time.perf_counter() - start) * 1e3
+    outputs = [] if results is None else list(results) if isinstance(results, tuple) else [results]
+    outputs += [x for x, written in zip(arrays, writes, strict=True) if written]
+    timing = f"{launches} launch{'' if launches == 1 else 'es'}"
+    if program.device.traits.kind != "simulator":
+        timing += f", {milliseconds:.2f} ms for the first call"
+    return outputs, timing
+
+
+def _describe(declared: Array, array: HostArray) -> str:
+    return f"  {declared.name:5} {'x'.join([*map(str, array.shape), declared.dtype])}"
+
+
+def _check(
+    source: Source, func: str | None, inputs: Sequence[HostArray], outputs: Sequence[HostArray]
+) -> list[Agreement]:
+    from xeflash_lowering.reader import read
+
+    from ..selftest.interpreted import check
+
+    return check(read(source.text, source.name, func), inputs, outputs)
