@@ -14,6 +14,8 @@ from xeflash_runtime.dtypes import HostArray
 Bytes: TypeAlias = NDArray[np.uint8]
 
 _AddressSpace: Any = ctypes.c_char * 2**62
+_word_at = ctypes.c_size_t.from_address
+_OBJECT_HEADER_BYTES = object.__basicsize__
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,8 @@ class Layout:
 
 
 def address(array: HostArray) -> int:
-    return array.ctypes.data
+    """`array.ctypes.data`, ten times as fast. NumPy's ABI puts it first after the object header."""
+    return _word_at(id(array) + _OBJECT_HEADER_BYTES).value
 
 
 def span(array: HostArray, layout: Layout) -> Bytes:
@@ -80,6 +83,10 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> HostArray:
         return np.frombuffer(padded.data[start : start + nbytes], dtype).reshape(shape)
     except (MemoryError, ValueError):
         raise Error(f"cannot allocate {nbytes:,} bytes for an array of shape {shape}") from None
+
+
+def aligned_bytes(nbytes: int) -> Bytes:
+    return aligned_empty((nbytes,), np.dtype(np.uint8))
 
 
 def aligned_copy(array: HostArray) -> HostArray:

@@ -87,7 +87,7 @@ class Program:
         if planned is None:
             planned = self._plans[signature] = self._prepare(arrays)
             if len(self._plans) > MAX_PLANS:
-                del self._plans[next(iter(self._plans))]
+                self._plans.pop(next(iter(self._plans)), None)
         return planned
 
     def _prepare(self, arrays: Sequence[HostArray]) -> tuple[Plan, list[Any]]:
@@ -108,7 +108,8 @@ class Program:
 
     def _module(self, options: str) -> Any:
         if options not in self._modules:
-            self._modules[options] = self._queue.build(self.artifact.binary, options)
+            kernels = [variant.kernel for variant in self.artifact.manifest.variants]
+            self._modules[options] = self._queue.build(self.artifact.binary, options, kernels)
         return self._modules[options]
 
 

@@ -107,7 +107,6 @@ def test_selection(machine):
 @pytest.mark.parametrize(
     ("spec", "message"),
     [
-        ("auto", r"xeflash\[opencl-cpu\]"),
         ("opencl:cpu", r"xeflash\[opencl-cpu\]"),
         ("opencl:gpu", "Intel's compute runtime"),
         ("sycl:cpu", r"xeflash\[sycl\]"),
@@ -206,9 +205,9 @@ def test_a_large_buffer_rebuilds_once_with_wide_addresses(monkeypatch):
     builds = []
     build = gpu.open.build
 
-    def record(queue, binary, options):
+    def record(queue, binary, options, kernels):
         builds.append(options)
-        return build(queue, binary, options)
+        return build(queue, binary, options, kernels)
 
     monkeypatch.setattr(gpu.open, "build", record)
     program = Program(artifact(), gpu)

@@ -19,7 +19,8 @@ class Device:
     """`target` is None where xeflash cannot use the device, and `reason` explains either case.
 
     `vector_lanes` is a CPU's native number of f32 lanes. Replacing `memory` with `CopiedMemory`
-    makes a CPU move data as a GPU does.
+    makes an OpenCL CPU move data as a GPU does. Only the host has `cpu_name` and `features`,
+    which are LLVM's names for it and for what it can run.
     """
 
     spec: str
@@ -32,6 +33,8 @@ class Device:
     vector_lanes: int | None = None
     compute_units: int = 0
     clock_mhz: int = 0
+    cpu_name: str = ""
+    features: frozenset[str] = field(default=frozenset(), repr=False)
 
     def __str__(self) -> str:
         return f"{self.spec} ({self.name})"

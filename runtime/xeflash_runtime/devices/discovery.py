@@ -7,17 +7,17 @@ from collections.abc import Iterable, Sequence
 from types import ModuleType
 
 from xeflash_runtime.artifact import Error
-from xeflash_runtime.devices import environment
+from xeflash_runtime.devices import environment, hardware
 from xeflash_runtime.devices.device import Device
-from xeflash_runtime.devices.targets import TARGETS
+from xeflash_runtime.devices.targets import HOST, SPIRV_TARGETS, TARGETS
 
-_SPECS = "auto, opencl:gpu[:N], opencl:cpu, sycl:FILTER or sim:TARGET"
+_SPECS = "auto, host, opencl:gpu[:N], opencl:cpu, sycl:FILTER or sim:TARGET"
 _GPU_ADVICE = "for an Intel GPU, install Intel's compute runtime (the package intel-opencl-icd)"
 
 
 def list_devices() -> list[Device]:
     """Every device, with or without a target, and then the simulators."""
-    return [*_opencl_devices(), *_sycl_devices(), *map(_simulator, TARGETS)]
+    return [_host(), *_opencl_devices(), *_sycl_devices(), *map(_simulator, SPIRV_TARGETS)]
 
 
 def find_device(spec: str = "auto", target: str | None = None) -> Device:
@@ -26,14 +26,15 @@ def find_device(spec: str = "auto", target: str | None = None) -> Device:
     With "auto", `target` limits the choice. With any other spec it overrides the device's own.
     """
     if target is not None:
-        _require_target(target)
+        _require_target(target, TARGETS)
     if spec == "auto":
         return _automatic(target)
     device = _named(spec)
-    if target not in (None, device.target) and device.traits.takes_spirv:
+    if target in SPIRV_TARGETS and target != device.target and device.traits.takes_spirv:
         return dataclasses.replace(device, target=target, reason="the target was named")
     if device.target is None:
         raise _missing(f"cannot use {spec}", device.traits.kind, [device])
+    device.require(target or device.target, ())
     return device
 
 
@@ -49,21 +50,26 @@ def _rank(device: Device) -> tuple[bool, int]:
 
 
 def _automatic(target: str | None) -> Device:
+    if target == HOST or (target is None and not hardware.may_have_intel_gpu()):
+        return _host()
     seen: list[Device] = []
     for source in (_opencl_devices, _sycl_devices):
         seen += source()
-        if device := best_device(seen, target):
+        device = best_device(seen, target)
+        if device and (target or device.traits.kind == "gpu"):
             return device
     if target is None:
-        raise _missing("no usable device", None, seen)
+        return _host()
     problem = f"no device runs the target {target} (sim:{target} simulates one)"
     raise _missing(problem, "cpu" if target == "cpu" else "gpu", seen)
 
 
 def _named(spec: str) -> Device:
+    if spec == HOST:
+        return _host()
     api, _, selector = spec.partition(":")
     if api == "sim" and selector:
-        _require_target(selector)
+        _require_target(selector, SPIRV_TARGETS)
         return _simulator(selector)
     if api == "opencl" and (match := re.fullmatch(r"(gpu|cpu)(?::([0-9]{1,9}))?", selector)):
         kind, index = match.groups()
@@ -83,9 +89,9 @@ def _named(spec: str) -> Device:
     raise Error(f"unknown device {spec!r}; expected {_SPECS}")
 
 
-def _require_target(target: str) -> None:
-    if target not in TARGETS:
-        raise Error(f"unknown target {target!r}; expected one of {', '.join(TARGETS)}")
+def _require_target(target: str, known: Sequence[str]) -> None:
+    if target not in known:
+        raise Error(f"unknown target {target!r}; expected one of {', '.join(known)}")
 
 
 def _missing(problem: str, kind: str | None, seen: Sequence[Device]) -> Error:
@@ -104,6 +110,12 @@ def _missing(problem: str, kind: str | None, seen: Sequence[Device]) -> Error:
     if kind != "cpu" and all(device.traits.kind != "gpu" for device in seen):
         notes.append(_GPU_ADVICE)
     return Error("\nnote: ".join([problem, *notes]))
+
+
+def _host() -> Device:
+    from xeflash_runtime.host.device import device
+
+    return device()
 
 
 def _opencl_devices() -> Sequence[Device]:

@@ -1,7 +1,6 @@
 """The environment variables that spare the user from setting any."""
 
 import functools
-import importlib.metadata
 import os
 from pathlib import Path
 
@@ -11,6 +10,8 @@ _VARIABLE = "OCL_ICD_FILENAMES"
 @functools.cache
 def intel_cpu_runtime() -> Path | None:
     """The library of the `intel-opencl-rt` package, whose own .icd file names a wrong path."""
+    import importlib.metadata  # Slow to import.
+
     for distribution in importlib.metadata.distributions(name="intel-opencl-rt"):
         for file in distribution.files or ():
             if file.name in ("libintelocl.so", "intelocl64.dll"):

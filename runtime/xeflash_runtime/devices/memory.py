@@ -1,15 +1,21 @@
 """How host arrays reach a device."""
 
+import dataclasses
 from abc import ABC, abstractmethod
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from xeflash_runtime.devices.queue import DriverQueue
+from xeflash_runtime.artifact import ALIGNMENT
+from xeflash_runtime.devices.queue import DriverQueue, Queue
 from xeflash_runtime.dtypes import HostArray
-from xeflash_runtime.layout import Layout, span
+from xeflash_runtime.layout import Layout, address, aligned_bytes, span
 
 QueueT = TypeVar("QueueT")
+
+# Stands for an empty array, whose element 0 kernels may read for lanes that are masked out.
+NO_ELEMENTS = aligned_bytes(ALIGNMENT)
+NO_ELEMENTS[...] = 0
 
 
 class Memory(ABC, Generic[QueueT]):
@@ -33,6 +39,27 @@ class Memory(ABC, Generic[QueueT]):
     @abstractmethod
     def collect(self, array: HostArray, layout: Layout, buffer: Any) -> None:
         """Make what kernels wrote to `buffer` appear in `array`."""
+
+
+class SharedMemory(Memory[Queue]):
+    """Kernels use NumPy's memory where it lies."""
+
+    copies = False
+
+    def position(self, array: HostArray) -> int:
+        return address(array) % ALIGNMENT
+
+    def layout(self, array: HostArray) -> Layout:
+        layout = Layout.of(array)
+        return (
+            dataclasses.replace(layout, misalignment=self.position(array)) if array.size else layout
+        )
+
+    def bind(self, array: HostArray, layout: Layout, access: str, slot: int | None) -> Any:
+        return span(array, layout) if layout.nbytes else NO_ELEMENTS
+
+    def collect(self, array: HostArray, layout: Layout, buffer: Any) -> None:
+        pass
 
 
 class CopiedMemory(Memory[DriverQueue]):

@@ -9,7 +9,7 @@ import pyopencl as cl
 from xeflash_runtime.artifact import Error
 from xeflash_runtime.devices.device import Device
 from xeflash_runtime.devices.memory import CopiedMemory
-from xeflash_runtime.devices.opencl_queue import OpenCLQueue, SharedMemory
+from xeflash_runtime.devices.opencl_queue import OpenCLQueue, SharedVirtualMemory
 from xeflash_runtime.devices.targets import IpVersion, Traits, choose_target
 
 _IP_VERSION_INTEL = 0x4250
@@ -68,7 +68,7 @@ def _device(spec: str, native: cl.Device, traits: Traits) -> Device:
         *choose_target(traits),
         traits=traits,
         open=functools.partial(_open, native),
-        memory=SharedMemory if is_cpu and shares else CopiedMemory,
+        memory=SharedVirtualMemory if is_cpu and shares else CopiedMemory,
         vector_lanes=native.native_vector_width_float if is_cpu else None,
         compute_units=native.max_compute_units,
         clock_mhz=native.max_clock_frequency,

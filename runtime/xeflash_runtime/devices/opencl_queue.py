@@ -1,7 +1,6 @@
 """Building and launching through pyopencl."""
 
 import contextlib
-import dataclasses
 import os
 import warnings
 from collections.abc import Sequence
@@ -10,11 +9,10 @@ from typing import Any, NamedTuple
 import pyopencl as cl
 
 from xeflash_runtime import cache
-from xeflash_runtime.artifact import ALIGNMENT
-from xeflash_runtime.devices.memory import Memory
+from xeflash_runtime.devices.memory import SharedMemory
 from xeflash_runtime.devices.queue import DriverQueue, Turn, check_kernel
 from xeflash_runtime.dtypes import HostArray
-from xeflash_runtime.layout import Bytes, Layout, address, span
+from xeflash_runtime.layout import Bytes, Layout
 from xeflash_runtime.plan import INTEGER_BYTES, Dispatch
 
 _MEM_ALLOW_UNRESTRICTED_SIZE_INTEL = 1 << 23
@@ -110,23 +108,12 @@ def _kernels(program: cl.Program, options: str) -> dict[str, cl.Kernel]:
     return {kernel.function_name: kernel for kernel in program.all_kernels()}
 
 
-class SharedMemory(Memory[OpenCLQueue]):
-    """Kernels use NumPy's memory where it lies, through system-wide shared virtual memory.
+class SharedVirtualMemory(SharedMemory):
+    """System-wide shared virtual memory.
 
-    CL_MEM_USE_HOST_PTR would do that too, but OpenCL leaves it undefined for buffers that
+    CL_MEM_USE_HOST_PTR would spare the copy too, but OpenCL leaves it undefined for buffers that
     overlap, as Q, K and V do when they are slices of one projection.
     """
 
-    copies = False
-
-    def position(self, array: HostArray) -> int:
-        return address(array) % ALIGNMENT
-
-    def layout(self, array: HostArray) -> Layout:
-        return dataclasses.replace(Layout.of(array), misalignment=self.position(array))
-
     def bind(self, array: HostArray, layout: Layout, access: str, slot: int | None) -> Any:
-        return cl.SVM(span(array, layout))
-
-    def collect(self, array: HostArray, layout: Layout, buffer: Any) -> None:
-        pass
+        return cl.SVM(super().bind(array, layout, access, slot))

@@ -20,11 +20,17 @@ class Turn:
         self._driver_errors = driver_errors
         self._lock = threading.Lock()
 
-    def __enter__(self) -> None:
+    def _acquire(self) -> None:
         self._lock.acquire()
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+    def _release(self) -> None:
         self._lock.release()
+
+    def __enter__(self) -> None:
+        self._acquire()
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._release()
         if isinstance(error, MemoryError):
             raise Error(f"{self._device_name}: out of memory") from error
         if isinstance(error, self._driver_errors):
@@ -43,8 +49,8 @@ class Queue(ABC):
         self._kept: dict[int, tuple[int, Any]] = {}
 
     @abstractmethod
-    def build(self, binary: bytes, options: str) -> Any:
-        """A module. `options` are spelled as for OpenCL."""
+    def build(self, binary: bytes, options: str, kernels: Sequence[str]) -> Any:
+        """A module that offers at least `kernels`. `options` are spelled as for OpenCL."""
 
     @abstractmethod
     def prepare(self, module: Any, dispatch: Dispatch) -> Any:
@@ -82,7 +88,7 @@ class DriverQueue(Queue):
         # Drivers refuse empty buffers.
         return self._allocate(max(nbytes, ALIGNMENT))
 
-    def build(self, binary: bytes, options: str) -> Any:
+    def build(self, binary: bytes, options: str, kernels: Sequence[str]) -> Any:
         if not binary.startswith(_SPIRV_MAGIC):
             raise Error("the artifact's binary is not SPIR-V")
         return self._build(binary, options)

@@ -26,7 +26,7 @@ class SimulatedQueue(Queue):
     def __init__(self) -> None:
         super().__init__(Turn("the simulator", ()), _CAPACITY)
 
-    def build(self, binary: bytes, options: str) -> Module:
+    def build(self, binary: bytes, options: str, kernels: Sequence[str]) -> Module:
         return Module(binary)
 
     def prepare(self, module: Module, dispatch: Dispatch) -> tuple[Module, Dispatch]:

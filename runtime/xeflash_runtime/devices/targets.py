@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-TARGETS = ("xe2", "xe-hpc", "cpu")
+HOST = "host"
+SPIRV_TARGETS = ("xe2", "xe-hpc", "xe-hpg", "xe-lp", "cpu")
+TARGETS = (*SPIRV_TARGETS, HOST)
 
 MATRIX = "cl_intel_subgroup_matrix_multiply_accumulate"
 BLOCK_IO = "cl_intel_subgroup_2d_block_io"

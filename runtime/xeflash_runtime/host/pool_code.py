@@ -1,0 +1,218 @@
+"""The thread pool's native code.
+
+Groups are tickets in one sequence that never restarts. A caller that owns the pool describes its
+launch in `job` and moves `end` forward. Any thread claims tickets by moving `next` towards `end`,
+and adds them to `done` afterwards. A claim proves that the job is unfinished, so its description
+is read only then, and a worker that arrives late finds nothing to claim. The caller claims too, so
+it waits only for groups that are already running.
+"""
+
+import time
+
+from xeflash_runtime.host.assembler import Code, Word
+from xeflash_runtime.host.records import Call, Launch
+
+# In nanoseconds: the least work that is worth offering to a spinning worker, the least that is
+# worth waking one, and how long a thread spins before it sleeps.
+_SHARE = 5_000
+_WAKE = 60_000
+_SPIN = 100_000
+_BATCHES_PER_THREAD = 64
+_WORKER_STACK_BYTES = 4 * 2**20
+_KERNEL, _PARAMETERS, _FIRST_TICKET = range(3)
+_SEMAPHORE_WORDS = _ATTRIBUTE_WORDS = 16
+
+
+class _State:
+    """Addresses of the pool's variables. Those that different threads write lie apart."""
+
+    def __init__(self, code: Code) -> None:
+        self._code = code
+
+    def __getattr__(self, name: str) -> Word:
+        for line in _LINES:
+            if name in line:
+                return self._code.shared(line[0], _SEMAPHORE_WORDS).at(line.index(name))
+        raise AttributeError(name)
+
+
+_LINES = (
+    ("next", "end", "batch", "urgent", "job"),
+    ("done", "awaited"),
+    ("owned", "last_shared"),
+    ("threads", "workers", "sleepers"),
+    ("alarm",),
+    ("finished",),
+)
+
+
+def module_text(triple: str) -> str:
+    """Defines `xeflash_run(call)`, `xeflash_resize(threads)` and `xeflash_reset()`."""
+    code = Code(triple)
+    pool = _State(code)
+    when, loop, call = code.when, code.loop, code.call
+
+    def failed(status: Word) -> Word:
+        return status & 0xFFFF_FFFF
+
+    def unclaimed() -> Word:
+        return pool.next.load() < pool.end.load()
+
+    @code.define
+    def now() -> Word:
+        clock = code.local(2)
+        call("clock_gettime", time.CLOCK_MONOTONIC, clock)
+        return clock[0] * 10**9 + clock[1]
+
+    @code.define
+    def run_groups(kernel: Word, parameters: Word, start: Word, stop: Word) -> None:
+        with code.count(start, stop) as group:
+            call(kernel, parameters, group)
+
+    @code.define
+    def recruit() -> None:
+        """Wake a worker, or start one. Unlike a mutex, a semaphore never blocks the waker."""
+        attributes, thread = code.local(_ATTRIBUTE_WORDS), code.local()
+        sleepers, workers = pool.sleepers.load(), pool.workers.load()
+        with when(sleepers > 0):
+            with when(pool.sleepers.replace(sleepers, sleepers - 1)):
+                call("sem_post", pool.alarm)
+            code.leave()
+        with (
+            when(workers + 1 < pool.threads.load()),
+            when(pool.workers.replace(workers, workers + 1)),
+        ):
+            call("pthread_attr_init", attributes)
+            call("pthread_attr_setstacksize", attributes, _WORKER_STACK_BYTES)
+            entry = code.function_address("worker", 1)
+            # A worker that cannot start stays counted, so that it is not tried at every launch.
+            with when(failed(call("pthread_create", thread, attributes, entry, 0)).equals(0)):
+                call("pthread_detach", thread[0])
+            call("pthread_attr_destroy", attributes)
+
+    @code.define
+    def run_batch() -> Word:
+        """Try to claim and run some groups. Returns how many."""
+        start, end = pool.next.load(), pool.end.load()
+        stop = code.minimum(start + pool.batch.load(), end)
+        with when(start < stop), when(pool.next.replace(start, stop)):
+            # Each thread calls two more, so that no thread has to wake them all.
+            for needed in range(2):
+                with when(pool.urgent.load() & (stop + needed < end)):
+                    recruit()
+            job = pool.job
+            first = job[_FIRST_TICKET]
+            run_groups(job[_KERNEL], job[_PARAMETERS], start - first, stop - first)
+            with when(pool.done.add(stop - start).equals(pool.awaited.load())):
+                call("sem_post", pool.finished)
+            code.leave(stop - start)
+        return start & 0
+
+    @code.define
+    def worker(unused: Word) -> None:
+        idle_since = code.local()
+        idle_since[0] = now()
+        with loop(lambda: unused.equals(0)):
+            workers = pool.workers.load()
+            with (
+                when(workers >= pool.threads.load()),
+                when(pool.workers.replace(workers, workers - 1)),
+            ):
+                code.leave()
+            with when(workers < pool.threads.load()), loop(unclaimed):
+                run_batch()
+                idle_since[0] = now()
+            code.pause()
+            with when(now() - idle_since[0] > _SPIN):
+                pool.sleepers.add(1)
+                # A caller may have looked for sleepers just before that.
+                with when(unclaimed()):
+                    recruit()
+                with loop(lambda: failed(call("sem_wait", pool.alarm))):
+                    pass
+                idle_since[0] = now()
+
+    @code.define
+    def wait_for(end: Word) -> None:
+        started = now()
+        with loop(lambda: pool.done.load() < end):
+            code.pause()
+            # Sleeping frees this core for a worker that was descheduled in mid-group.
+            with when(now() - started > _SPIN):
+                pool.awaited.store(end)
+                with when(pool.done.load() < end):
+                    call("sem_wait", pool.finished)
+
+    @code.define
+    def share(launch: Word, parameters: Word, first: Word, batch: Word, started: Word) -> None:
+        """Run the groups from `first` on with the workers."""
+        own = code.local()
+        own[0] = first
+        groups, start = launch[Launch.GROUPS], pool.end.load()
+        end = start + groups - first
+        job = pool.job
+        job[_KERNEL], job[_PARAMETERS] = launch[Launch.KERNEL], parameters
+        job[_FIRST_TICKET] = start - first
+        pool.batch.store(batch)
+        back_to_back = started - pool.last_shared[0] < _SPIN
+        pool.urgent.store(back_to_back | (launch[Launch.COST] > _WAKE) | (now() - started > _WAKE))
+        pool.end.store(end)
+        with loop(unclaimed):
+            own[0] += run_batch()
+            with when(pool.urgent.load().equals(0)), when(now() - started > _WAKE):
+                pool.urgent.store(1)
+        with when(own[0] > 0):
+            launch[Launch.COST] = (now() - started) * groups // own[0]
+        wait_for(end)
+        pool.last_shared[0] = now()
+
+    @code.define
+    def run_launch(launch: Word, buffers: Word) -> None:
+        first = code.local()
+        parameters = code.local(launch[Launch.PARAMETER_COUNT])
+        with code.count(0, launch[Launch.PARAMETER_COUNT]) as index:
+            parameter = launch.at(index * 2 + Launch.PARAMETERS)
+            parameters[index] = parameter[1]
+            with when(parameter[0] >= 0):
+                parameters[index] = buffers[parameter[0]]
+        groups, threads, started = launch[Launch.GROUPS], pool.threads.load(), now()
+        batch = groups // (threads * _BATCHES_PER_THREAD) + 1
+        first[0] = 0
+        # Alone while the launch looks tiny or another caller has the pool. Both can change.
+        with loop(lambda: first[0] < groups):
+            with when((threads > 1) & (first[0] + 1 < groups)):
+                worthwhile = (launch[Launch.COST] > _SHARE) | (now() - started > _SHARE)
+                with when(worthwhile), when(pool.owned.replace(0, 1)):
+                    share(launch, parameters, first[0], batch, started)
+                    pool.owned.store(0)
+                    code.leave()
+            stop = code.minimum(first[0] + batch, groups)
+            run_groups(launch[Launch.KERNEL], parameters, first[0], stop)
+            first[0] = stop
+        launch[Launch.COST] = now() - started
+
+    @code.define
+    def run_launches(record: Word) -> None:
+        launches, count = record.at(Call.LAUNCHES), record[Call.LAUNCH_COUNT]
+        with code.count(0, count) as index:
+            run_launch(launches[index], launches.at(count))
+
+    @code.define
+    def xeflash_run(record: Word) -> None:
+        # A Python thread's own stack may be smaller than a kernel needs.
+        with code.on_stack(record[Call.STACK_TOP]):
+            run_launches(record)
+
+    @code.define
+    def xeflash_resize(threads: Word) -> None:
+        pool.threads.store(threads)
+
+    @code.define
+    def xeflash_reset() -> Word:
+        """Start with no workers, as after a fork. Returns 0 if the system has semaphores."""
+        for line in _LINES:
+            for name in line:
+                getattr(pool, name).store(0)
+        return failed(call("sem_init", pool.alarm, 0, 0) | call("sem_init", pool.finished, 0, 0))
+
+    return str(code.module)

@@ -1,0 +1,73 @@
+"""Launching on the host. A buffer is an array of bytes."""
+
+import ctypes
+import os
+import struct
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from xeflash_runtime.artifact import ALIGNMENT, Error
+from xeflash_runtime.devices.queue import Queue, Turn
+from xeflash_runtime.host import linker, pool
+from xeflash_runtime.host.records import NOT_A_BUFFER, UNKNOWN_COST
+from xeflash_runtime.layout import Bytes, address, aligned_bytes
+from xeflash_runtime.plan import Dispatch
+
+_MAX_GROUPS = 2**31 - 1
+
+
+class Command(NamedTuple):
+    """A `records.Launch` at `address`, and what keeps it and its kernel in memory."""
+
+    address: int
+    owners: object
+
+
+class _EveryThreadAtOnce(Turn):
+    """Host calls share nothing but the pool, which looks after itself."""
+
+    def _acquire(self) -> None:
+        pass
+
+    def _release(self) -> None:
+        pass
+
+
+class HostQueue(Queue):
+    def __init__(self) -> None:
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        super().__init__(_EveryThreadAtOnce("host", ()), memory)
+
+    def build(self, binary: bytes, options: str, kernels: Sequence[str]) -> Any:
+        return linker.link(binary, kernels)
+
+    def prepare(self, module: Any, dispatch: Dispatch) -> Command:
+        (groups, *others) = dispatch.groups
+        if others or groups > _MAX_GROUPS:
+            raise Error(
+                f"{dispatch.kernel} cannot run with {dispatch.groups} groups: "
+                f"the host takes one dimension of at most {_MAX_GROUPS:,}"
+            )
+        words = [module[dispatch.kernel], groups, UNKNOWN_COST, len(dispatch.parameters)]
+        for kind, value in dispatch.parameters:
+            words += (value, 0) if kind == "buffer" else (NOT_A_BUFFER, value)
+        record = ctypes.create_string_buffer(struct.pack(f"{len(words)}q", *words))
+        return Command(ctypes.addressof(record), (record, module))
+
+    def run(
+        self, commands: Sequence[Command], buffers: Sequence[Bytes], profile: bool
+    ) -> float | None:
+        words = [pool.stack.top, len(commands), *(command.address for command in commands)]
+        words += map(address, buffers)
+        record = struct.pack(f"{len(words)}q", *words)
+        started = time.perf_counter()
+        pool.run(record)
+        return time.perf_counter() - started if profile else None
+
+    def allocate(self, nbytes: int) -> Bytes:
+        return aligned_bytes(max(nbytes, ALIGNMENT))
+
+    def buffer(self, slot: int | None, nbytes: int) -> Bytes:
+        # Calls run side by side, so they cannot share a slot.
+        return self.allocate(nbytes)

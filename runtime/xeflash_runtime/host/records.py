@@ -1,0 +1,28 @@
+"""The arrays of 64-bit words that Python hands to the native pool."""
+
+from enum import IntEnum
+
+NOT_A_BUFFER = -1
+# A launch that has never run is shared: planning it took longer than waking a worker does.
+UNKNOWN_COST = 2**40
+
+
+class Call(IntEnum):
+    """After the addresses of its launches come those of its buffers."""
+
+    STACK_TOP = 0
+    LAUNCH_COUNT = 1
+    LAUNCHES = 2
+
+
+class Launch(IntEnum):
+    """Each parameter is two words: a buffer's index or `NOT_A_BUFFER`, and an integer.
+
+    The pool updates `COST`, the nanoseconds that one thread would need.
+    """
+
+    KERNEL = 0
+    GROUPS = 1
+    COST = 2
+    PARAMETER_COUNT = 3
+    PARAMETERS = 4
