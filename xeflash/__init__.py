@@ -4,5 +4,14 @@ from xeflash_runtime.artifact import Error
 from xeflash_runtime.program import Program, load
 
 from .compiling import compile
+from .frontend.api import attention, attention_paged, attention_varlen
 
-__all__ = ["Error", "Program", "compile", "load"]
+__all__ = [
+    "Error",
+    "Program",
+    "attention",
+    "attention_paged",
+    "attention_varlen",
+    "compile",
+    "load",
+]

@@ -1,0 +1,58 @@
+"""The options that are not arrays, and their checks."""
+
+import math
+from numbers import Integral, Real
+from typing import Literal, NamedTuple, TypeAlias
+
+from xeflash_runtime.artifact import Error
+from xeflash_runtime.devices import Device
+
+Causal: TypeAlias = bool | Literal["top_left"]
+Window: TypeAlias = tuple[int | None, int | None]
+
+_LARGEST_F32 = 3.4e38
+
+
+class Options(NamedTuple):
+    scale: float | None
+    causal: Causal
+    window: Window | None
+    softcap: float | None
+    return_lse: bool
+    precision: str | None
+    device: str | Device
+
+    def check(self) -> None:
+        scale, causal, window, softcap, return_lse, precision, device = self
+        if scale is not None and not _is_finite(scale):
+            raise Error(f"scale must be a finite number or None, not {scale!r}")
+        if softcap is not None and not (_is_finite(softcap) and softcap > 0):
+            raise Error(f"softcap must be a positive, finite number or None, not {softcap!r}")
+        if not _is_one_of(causal, False, True, "top_left"):
+            raise Error(f"causal must be False, True or 'top_left', not {causal!r}")
+        if window is not None and not _is_window(window):
+            raise Error(
+                f"window must be (left, right), each None or a whole number >= 0, not {window!r}"
+            )
+        if not _is_one_of(return_lse, False, True):
+            raise Error(f"return_lse must be False or True, not {return_lse!r}")
+        if not _is_one_of(precision, None, "tf32"):
+            raise Error(f"precision must be None or 'tf32', not {precision!r}")
+        if not isinstance(device, str | Device):
+            raise Error(f"device must be a name such as 'auto', not {device!r}")
+
+
+def _is_finite(value: object) -> bool:
+    return isinstance(value, Real) and -math.inf < value < math.inf and abs(value) < _LARGEST_F32
+
+
+def _is_one_of(value: object, *allowed: object) -> bool:
+    return getattr(value, "ndim", 0) == 0 and not hasattr(value, "__dlpack__") and value in allowed
+
+
+def _is_window(window: object) -> bool:
+    return (
+        isinstance(window, tuple)
+        and len(window) == 2
+        and all(side is None or (isinstance(side, Integral) and int(side) >= 0) for side in window)
+    )
