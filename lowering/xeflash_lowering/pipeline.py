@@ -81,11 +81,11 @@ class _Variant:
 
     @cached_property
     def online(self) -> Compute:
-        return online_softmax(self.nest.compute, self.schedule.keys, self.schedule.slack)
+        return online_softmax(self.nest.compute, self.schedule.keys)
 
     @cached_property
     def tiled(self) -> Compute:
-        return bound_loops(tile(self.online, self.nest, self.schedule), self.schedule.trims)
+        return bound_loops(tile(self.online, self.nest, self.schedule), self.schedule)
 
     @cached_property
     def vector(self) -> Kernel:

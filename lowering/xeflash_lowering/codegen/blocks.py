@@ -51,13 +51,14 @@ class Blocks:
         size = box.tensor.dtype.bytes
         base = self.scalars.access(box.tensor, box.corner, TRUE).pointer
         pitch = self.scalars.locate(box.tensor)[1][box.dimension] * size
-        height, top = box.height, box.y + y
+        height, top = box.height, box.y
         if height is not box.tensor.shape[box.dimension]:  # the guard vouches only for that
             # A surface may not be empty. Leave it one row, and stay below that.
             height, top = op("max", height, 1), select(height > 0, top, 1)
-        left = (box.x + x) // (block.bytes // size)
-        operands = (box.width * size, height, pitch, left, top)
-        return Region(base, *(self.scalars.integer(each, INT32) for each in operands))
+        per_word = block.bytes // size
+        operands = (box.width * size, height, pitch, box.x // per_word, top)
+        values = [self.scalars.integer(each, INT32) for each in operands]
+        return Region(base, *values[:3], (values[3], values[4]), (x // per_word, y))
 
 
 def _box(tensor: Tensor, indices: tuple[Expr, ...], mask: Expr, axes: tuple[Axis, ...]) -> Surface:

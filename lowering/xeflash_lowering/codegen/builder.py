@@ -45,10 +45,14 @@ class Loop:
 
     counter: Value
     values: list[Value]
+    following: Value | None = None
 
 
 class Builder(ir.IRBuilder):  # type: ignore[misc]
-    convention = ""
+    def __init__(self, block: Any, convention: str = "") -> None:
+        super().__init__(block)
+        self.convention = convention
+        self._origins: dict[tuple[Value, ...], Value] = {}
 
     def invoke_named(self, name: str, result: Type, *operands: Value) -> Value:
         function = self.module.globals.get(name)
@@ -82,10 +86,20 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
     def vector(self, elements: Sequence[Value]) -> Value:
         if len(elements) == 1:
             return elements[0]
+        if (whole := self._origins.get(tuple(elements))) is not None:
+            return whole
         vector = ir.VectorType(elements[0].type, len(elements))(ir.Undefined)
         for position, element in enumerate(elements):
             vector = self.insert_element(vector, element, INT32(position))
         return vector
+
+    def components(self, vector: Value) -> list[Value]:
+        """`vector` of these gives the same value back, with no instruction."""
+        if not is_vector(vector):
+            return [vector]
+        elements = [self.component(vector, n) for n in range(vector.type.count)]
+        self._origins[tuple(elements)] = vector
+        return elements
 
     def component(self, vector: Value, position: int) -> Value:
         return self.extract_element(vector, INT32(position)) if is_vector(vector) else vector
@@ -135,7 +149,7 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         if once:
             self.branch(after)
         else:
-            following = self.add(counter, counter.type(1), flags=["nsw"])
+            following = loop.following or self.add(counter, counter.type(1), flags=["nsw"])
             for phi, value in zip([counter, *carried], [following, *loop.values], strict=True):
                 phi.add_incoming(value, last)
             self.cbranch(self.icmp_signed("<", following, stop), body, after)

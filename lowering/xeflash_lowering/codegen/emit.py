@@ -199,21 +199,29 @@ class _Emitter:
             self.machine.prefetch(self.scalars.access(prefetch.load.tensor, indices, TRUE).pointer)
 
     def _loop(self, loop: For) -> None:
-        layouts = [(carry, (carry.layout or Layout()).lanes) for carry in loop.carries]
-        places = [list(points(c.axes, lanes, self.machine.lanes)) for c, lanes in layouts]
+        layouts = {carry: carry.layout or Layout() for carry in loop.carries}
+        groups = {c: _groups(c.axes, layout, self.machine.lanes) for c, layout in layouts.items()}
 
         def evaluate(pick: Callable[[Carry], Expr]) -> list[Value]:
             return [
-                self._evaluate(carry.axes, lanes, pick(carry), point)
-                for (carry, lanes), own in zip(layouts, places, strict=True)
-                for point in own
+                self.builder.vector(
+                    [self._evaluate(c.axes, layout.lanes, pick(c), p) for p in group]
+                )
+                for c, layout in layouts.items()
+                for group in groups[c]
             ]
 
         def define(pick: Callable[[Carry], Tensor], values: list[Value]) -> None:
             remaining = iter(values)
-            for (carry, lanes), own in zip(layouts, places, strict=True):
-                held = dict(zip(own, remaining, strict=False))
-                self._define(pick(carry), Registers(carry.axes, lanes, held.__getitem__))
+            for carry, layout in layouts.items():
+                held = {
+                    point: register
+                    for group, value in zip(groups[carry], remaining, strict=False)
+                    for point, register in zip(
+                        group, self.builder.components(value) if group[1:] else [value], strict=True
+                    )
+                }
+                self._define(pick(carry), Registers(carry.axes, layout.lanes, held.__getitem__))
 
         inits = evaluate(lambda carry: carry.init)
         bounds = loop.start, loop.stop
@@ -227,4 +235,15 @@ class _Emitter:
             self.block(loop.body)
             self.scalars.forget_scratch()
             running.values = evaluate(lambda carry: carry.update)
+            if loop.following is not None:
+                running.following = self.scalars.integer(loop.following, start.type)
         define(lambda carry: carry.result, running.values)
+
+
+def _groups(axes: tuple[Axis, ...], layout: Layout, width: int) -> list[list[Point]]:
+    """The registers that a loop carries as one value: those of one matrix instruction's result."""
+    every = list(points(axes, layout.lanes, width))
+    if layout.matrix is None or len(axes) < 2:
+        return [[point] for point in every]
+    rows = layout.matrix[0]
+    return [[(i + n, j) for n in range(rows)] for i, j in every if i % rows == 0]

@@ -13,7 +13,7 @@ from functools import partial
 from ..ir import index
 from ..ir.dtypes import I1, INDEX
 from ..ir.expr import TRUE, ZERO, Axis, Const, Expr, Load, Op, Tensor
-from ..ir.rewrite import substitute
+from ..ir.rewrite import axes_in, substitute
 from ..ir.scalar import all_of, conjuncts, op
 from ..ir.semantics import CONVERSIONS
 from ..memory import contiguous
@@ -190,15 +190,20 @@ class Expressions:
         return plain(at(parts[1]), varying=True, **masks)
 
     def address(self, first: Value, position: Expr, element: Type) -> Value:
-        """Adds the constant last, so that neighbouring registers share the rest."""
-        displacement = index.terms(position).get((), 0)
-        rest = position - displacement
-        pointer = self.remember(
-            (first, rest), lambda: self.builder.offset(first, self.value(rest), element)
-        )
-        return (
-            self.builder.offset(pointer, INT64(displacement), element) if displacement else pointer
-        )
+        """Adds last what tells neighbouring registers apart, which is the same in every step.
+
+        The other way round, each register's address would be kept, per lane, outside the loop.
+        """
+        terms = index.terms(position)
+        shared = {m: factor for m, factor in terms.items() if any(axes_in(x.varies) for x in m)}
+        pointer = first
+        for part in (shared, *({m: factor} for m, factor in terms.items() if m not in shared)):
+            step = index.from_terms(part)
+            pointer = self.remember((pointer, step), partial(self._advance, pointer, step, element))
+        return pointer
+
+    def _advance(self, pointer: Value, step: Expr, element: Type) -> Value:
+        return pointer if step is ZERO else self.builder.offset(pointer, self.value(step), element)
 
     def _first_element(self, tensor: Tensor, element: Type) -> tuple[Value, Sequence[Expr]]:
         if tensor.space == "global":

@@ -35,14 +35,17 @@ class Access:
 
 @dataclass(frozen=True)
 class Region:
-    """The operands of a 2D block instruction: `width` and `pitch` in bytes, `x` in elements."""
+    """The operands of a 2D block instruction: `width` and `pitch` in bytes.
+
+    The block's x and y, in elements, are its tile's `origin` plus its own `shift`.
+    """
 
     base: Value
     width: Value
     height: Value
     pitch: Value
-    x: Value
-    y: Value
+    origin: tuple[Value, Value]
+    shift: tuple[int, int]
 
 
 class Machine(ABC):
@@ -108,6 +111,9 @@ class Machine(ABC):
         raise NotImplementedError
 
     def prefetch(self, pointer: Value) -> None:
+        raise NotImplementedError
+
+    def broadcast(self, value: Value, lane: int) -> Value:
         raise NotImplementedError
 
     def transpose(self, registers: Sequence[Value]) -> list[Value]:

@@ -48,7 +48,7 @@ def multiply(
                 dtype, a(row, step), b, totals[row, column]
             )
     return {
-        point: builder.component(total, r)
+        point: register
         for corner, total in totals.items()
-        for r, point in enumerate(block(*corner))
+        for point, register in zip(block(*corner), builder.components(total), strict=True)
     }

@@ -6,7 +6,9 @@ from functools import cache
 from typing import TypeAlias
 
 from ..ir import index
+from ..ir.dtypes import I32
 from ..ir.expr import Axis, Expr
+from ..ir.scalar import cast, op
 from .builder import INT16, INT32, Builder, Value
 from .expressions import Expressions
 
@@ -31,9 +33,12 @@ class Registers:
     def read(self, scalars: Expressions, indices: Sequence[Expr]) -> Value:
         along = [a for a, x in zip(self.axes, indices, strict=True) if scalars.lane in x.varies]
         point = tuple(index.terms(x).get((), 0) for x in indices)
-        if self.lanes not in self.axes or along == [self.lanes]:
-            assert along in ([], [self.lanes]), "a tile is read across its layout"
+        if along == ([self.lanes] if self.lanes in self.axes else []):
             return self.at(point)
+        if not scalars.machine.vectors:
+            return scalars.remember(
+                (self, point, *along), lambda: self._exchange(scalars, point, along)
+            )
         # The reader's lanes run along the other axis of a square.
         assert len(self.axes) == 2 and along
         width, row = scalars.machine.lanes, self.axes.index(along[0])
@@ -46,6 +51,18 @@ class Registers:
             )
 
         return scalars.remember((self, point[row], first), transposed)[point[1 - row] - first]
+
+    def _exchange(self, scalars: Expressions, point: Point, along: list[Axis]) -> Value:
+        """Between a value per lane and a value per register, for a tile of one axis."""
+        (axis,) = self.axes
+        if not along:
+            return scalars.machine.broadcast(self.at((0,)), *point)
+        values, bit = [self.at((row,)) for row in range(index.fixed(axis.extent))], 1
+        while len(values) > 1:  # by the bits of the lane's number, which takes the fewest flags
+            odd = scalars.value(op("and", cast(scalars.lane, I32), bit) > 0)
+            pairs = zip(values[1::2], values[::2], strict=True)
+            values, bit = [scalars.builder.select(odd, *pair) for pair in pairs], 2 * bit
+        return values[0]
 
     def pair(self, builder: Builder, first: int, second: int) -> Value:
         """Two 16-bit registers, one row apart, packed into 32 bits."""

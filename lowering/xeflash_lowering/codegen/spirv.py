@@ -40,8 +40,7 @@ class SpirvMachine(Machine):
         signature = ir.FunctionType(VOID, [each or GLOBAL_POINTER for each in parameters])
         self.function = ir.Function(self.module, signature, name)
         self.function.calling_convention = "spir_kernel"
-        self.builder = Builder(self.function.append_basic_block("entry"))
-        self.builder.convention = "spir_func"
+        self.builder = Builder(self.function.append_basic_block("entry"), "spir_func")
         self.annotate("reqd_work_group_size", group_size, 1, 1)
         arguments: Sequence[Value] = self.function.args
         return arguments

@@ -101,7 +101,8 @@ class For:
     """Runs `body` for `counter` in `range(start, stop)`. All lanes agree on the bounds.
 
     A counter of extent 1 makes it an `if`. `span` is a tile axis, and how many of its first points
-    matter in a step: the others may be computed or left out.
+    matter in a step: the others may be computed or left out. `following`, which only a target's
+    passes set, is the counter's value in the next step, if that is not one more.
     """
 
     counter: Axis
@@ -110,6 +111,7 @@ class For:
     body: tuple[Statement, ...]
     carries: tuple[Carry, ...] = ()
     span: tuple[Axis, Expr] | None = None
+    following: Expr | None = None
 
 
 Statement: TypeAlias = Let | Write | Prefetch | For
@@ -187,6 +189,7 @@ def exprs_of(statement: Statement) -> list[Expr]:
         case Prefetch():
             return [statement.load]
     ends = [expr for carry in statement.carries for expr in (carry.init, carry.update)]
+    ends += [] if statement.following is None else [statement.following]
     return [statement.start, statement.stop, *ends, *(statement.span or ())[1:]]
 
 
@@ -194,6 +197,21 @@ def tiles_read(body: Iterable[Statement]) -> set[Tensor]:
     """By these statements, or by the bodies of their loops."""
     exprs = (expr for statement in statements(body) for expr in exprs_of(statement))
     return {load.tensor for load in find(Load, *exprs) if load.tensor.space == "tile"}
+
+
+def without_dead_tiles(body: tuple[Statement, ...]) -> tuple[Statement, ...]:
+    def prune(block: tuple[Statement, ...], read: set[Tensor]) -> tuple[Statement, ...]:
+        return tuple(
+            replace(each, body=prune(each.body, read)) if isinstance(each, For) else each
+            for each in block
+            if not isinstance(each, Let) or each.tile in read
+        )
+
+    while True:
+        read = tiles_read(body)
+        if all(each.tile in read for each in statements(body) if isinstance(each, Let)):
+            return body
+        body = prune(body, read)
 
 
 def new_tile(name: str, dtype: DType, axes: Iterable[Axis]) -> Tensor:
@@ -224,6 +242,7 @@ def map_exprs(body: Iterable[Statement], change: Callable[[Expr], Expr]) -> tupl
                 replace(c, init=change(c.init), update=change(c.update)) for c in statement.carries
             ),
             statement.span and (statement.span[0], change(statement.span[1])),
+            statement.following and change(statement.following),
         )
 
     return tuple(map(changed, body))

@@ -52,7 +52,9 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "fma": lambda a, b, c: a.astype("f8") * b + c,
     "maxnum": np.fmax,  # maxnum and minnum drop a NaN
     "minnum": np.fmin,
-    "maxany": np.fmax,  # may keep a NaN or drop it, so it is one instruction everywhere
+    # Raises a softmax's reference. It may keep a NaN or drop it, so it is one instruction on every
+    # machine, and it may be put off for as long as the weights stay in range.
+    "maxany": np.fmax,
     "copysign": np.copysign,
     "pow": np.power,
     "atan2": np.arctan2,

@@ -135,8 +135,18 @@ class _Builder:
             case Reduce():
                 body = self.value(node.body, context.within(node.axis, context.across))
                 return self._name(Reduce(node.kind, node.axis, body), context, node.kind)
-        new = rebuild(node, [self.value(child, context) for child in node.children])
+        new = rebuild(node, [self._operand(child, node, context) for child in node.children])
         return self._name(new, context, node.tensor.name) if isinstance(node, Load) else new
+
+    def _operand(self, child: Expr, user: Expr, context: _Context) -> Expr:
+        value = self.value(child, context)
+        spread = len(self._axes(child, context)) < len(self._axes(user, context))
+        if spread and value.children and _worth_naming(child):  # computed once, not for every copy
+            value = self._name(value, context, "value")
+            self.scopes[-1].values[
+                child, context.across if context.across in child.varies else None
+            ] = value
+        return value
 
     def _contracts(self, node: Expr, context: _Context) -> bool:
         """Tiling has left no other reduction that spans columns."""

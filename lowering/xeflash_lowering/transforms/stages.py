@@ -104,4 +104,4 @@ class Vectorize(_Fusing):
             chunk=step,
             multiple=1,
         )
-        return bound_loops(tile(online_softmax(kernel, step), nest, schedule), schedule.trims)
+        return bound_loops(tile(online_softmax(kernel, step), nest, schedule), schedule)

@@ -10,7 +10,7 @@ becomes
 
 The running `m` is only a reference that keeps the exponentials in range. It starts at the lowest
 finite number, so a tile that is all -inf adds zeros and not NaN, and it may lag behind the true
-maximum. That is exact wherever the reference cancels. Where it does not, the true maximum is
+maximum (see `targets.steady`). That is exact wherever the reference cancels. Where it does not, the true maximum is
 carried as well, and the sums are converted at the end.
 """
 
@@ -24,22 +24,28 @@ from ...ir.expr import Axis, Carried, Const, Expr, Op, Reduce, Slot
 from ...ir.patterns import Chunks, factors, multiplied, zero_unless
 from ...ir.program import Compute
 from ...ir.rewrite import replace as replace_in
-from ...ir.rewrite import replacer, substitute
-from ...ir.scalar import const, equal, identity, op, reduction, select
+from ...ir.rewrite import replacer, substitute, walk
+from ...ir.scalar import (
+    conjuncts,
+    const,
+    equal,
+    identity,
+    is_const,
+    op,
+    operands,
+    reduction,
+    select,
+)
 from .invariance import shift_cancels
 from .masks import visible_part
 from .match import Weight, first_softmax
 
 
-def online_softmax(compute: Compute, tile: int, slack: int = 0) -> Compute:
-    """
-    Args:
-        tile: Keys in each step.
-        slack: The rescaling waits until a weight would pass 2**slack. With 0 it is never skipped.
-    """
+def online_softmax(compute: Compute, tile: int) -> Compute:
+    """`tile` is the number of keys in each step."""
     while softmax := first_softmax(*compute.exprs):
         recurrence = _Recurrence(compute, softmax)
-        compute = compute.map(replacer(recurrence.results(recurrence.run(tile, slack))))
+        compute = compute.map(replacer(recurrence.results(recurrence.run(tile), compute)))
     return compute
 
 
@@ -56,12 +62,12 @@ class _Recurrence:
             and shift_cancels(compute.exprs, self.maximum, sums)
         )
         self.total = Reduce("add", self.axis, weight.node)
-        self.sums = sums if self.exact else {self.total: weight} | sums
+        self.sums = {self.total: weight} | sums
         self.visible, self.scaled = visible_part(self.maximum.body)
         self.score, scale = _without_scale(self.scaled)
         self.log2_scale = scale * (math.log2(math.e) if self.exp == "exp" else 1)
 
-    def run(self, tile: int, slack: int) -> list[Expr]:
+    def run(self, tile: int) -> list[Expr]:
         keys = Chunks(self.axis, tile)
         live = keys(self.visible) & keys.inside
         scores = select(live, keys(self.score), -math.inf)
@@ -70,10 +76,11 @@ class _Recurrence:
         slots = [Slot(name, self.dtype) for name in names]
         inits = [const(np.finfo(self.dtype.numpy).min, self.dtype)]
         inits += [const(0, self.dtype)] * len(self.sums)
-        reference, *sums = self._rescale(slots, scores, keys.inner, slack)
-        weights = self._weigh(scores - reference)
-        updates = [reference] + [
-            before + reduction("add", keys.inner, self._term(total, weights, keys))
+        old, *sums = map(Carried, slots)
+        new = op("maxany", old, reduction("maxany", keys.inner, scores))
+        weights, rescale = self._weigh(scores - new), self._weigh(old - new)
+        updates = [new] + [
+            before * rescale + reduction("add", keys.inner, self._term(total, weights, keys))
             for total, before in zip(self.sums, sums, strict=True)
         ]
         if self.exact:
@@ -90,19 +97,6 @@ class _Recurrence:
         # Not fma(score, scale, -reference): at large scores its rounding error alone overflows.
         return op("exp2fast", difference * self.log2_scale)
 
-    def _rescale(self, slots: list[Slot], scores: Expr, axis: Axis, slack: int) -> list[Expr]:
-        def raised(old: Expr, *sums: Expr) -> list[Expr]:
-            new = op("maxany", old, reduction("maxany", axis, scores))
-            return [new, *(each * self._weigh(old - new) for each in sums)]
-
-        state: list[Expr] = [Carried(slot) for slot in slots]
-        if not slack:
-            return raised(*state)
-        slots = [replace(slot) for slot in slots]
-        overflows = reduction("or", axis, scores - state[0] > slack / self.log2_scale)
-        updates = raised(*map(Carried, slots))
-        return folds.fold(Axis("rescale", 1), slots, state, updates, needed=overflows)
-
     def _term(self, total: Reduce, weights: Expr, keys: Chunks) -> Expr:
         """The body of `total` for one tile. Past the last key it is zero, whatever memory holds."""
         weight = Slot("weight", self.dtype)
@@ -111,7 +105,7 @@ class _Recurrence:
         values = [zero_unless(keys.inside, x) for x in parts if weight not in x.free]
         return multiplied(weighted + values, total)
 
-    def results(self, state: list[Expr]) -> dict[Expr, Expr]:
+    def results(self, state: list[Expr], compute: Compute) -> dict[Expr, Expr]:
         """The maximum and the sums as the program defines them, from the final state."""
         reference = replace_in(self.scaled, {self.score: state[0]})
         sums = dict(zip(self.sums, state[1:], strict=False))
@@ -128,7 +122,26 @@ class _Recurrence:
             values[self.maximum] = select(hidden, -math.inf, reference)
             for total, value in sums.items():  # as written, exp(-inf - -inf) makes them NaN
                 values[total] = select(hidden & nonempty, math.nan, value)
+            values |= self._averages(compute, sums, values[self.total])
         return values
+
+    def _averages(
+        self, compute: Compute, sums: dict[Reduce, Expr], total: Expr
+    ) -> dict[Expr, Expr]:
+        """A sum over the total takes one multiplication: an empty row is dealt with per row."""
+        hidden = equal(self.maximum, -math.inf)
+        found: dict[Expr, Expr] = {}
+        factor = {each * (1 / self.total): (value, 1 / total) for each, value in sums.items()}
+        for node in walk(*compute.exprs):
+            if choice := operands(node, "select"):
+                kept, x, zero = choice if is_const(choice[2], 0) else (~choice[0], *choice[:0:-1])
+                zero_anyway = set(conjuncts(kept)) <= {~hidden, self.axis.extent > 0}
+                if x in factor and is_const(zero, 0) and zero_anyway:
+                    kept = replace_in(kept, {hidden: equal(sums[self.total], 0)})
+                    factor[node] = factor[x][0], select(kept, factor[x][1], 0)
+            if node in factor:
+                found[node] = factor[node][0] * factor[node][1]
+        return found
 
 
 def _without_scale(score: Expr) -> tuple[Expr, float]:

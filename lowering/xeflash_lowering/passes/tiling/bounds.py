@@ -1,141 +1,69 @@
-"""Run a loop only where a mask lets something through, and unmasked where it lets all through.
+"""Run a loop only over the steps in which its mask lets something through.
 
-    for t < 64:  step(t), masked by 64*t + j <= 16*I + i
+    for t < 64:                        step(t), masked by 64*t + j <= 16*I + i
 becomes
-    for t < (16*I + 1) // 64:                    step(t)
-    for t from there to (16*I + 15) // 64 + 1:   step(t), masked
+    for t < (16*I + 15) // 64 + 1:     step(t), masked
 
-A mask that is not affine in the axes is tested once for each tile, which is skipped if it is empty.
+A mask that is not affine in the axes is tested once in each step, which is skipped if it is empty.
 """
 
 from dataclasses import replace
 
 from ...ir import folds, index
+from ...ir.affine import corner, is_affine, steps_where
 from ...ir.dtypes import INDEX
-from ...ir.expr import ONE, TRUE, ZERO, Axis, Carried, Expr, Fold, Reduce, Result, Slot, Symbol
+from ...ir.expr import ONE, TRUE, ZERO, Axis, Carried, Expr, Fold, Reduce, Result, Slot
 from ...ir.program import Compute
-from ...ir.rewrite import Substitution, replacer, rewriter
-from ...ir.scalar import all_of, cast, conjuncts, op, reduction, select
+from ...ir.rewrite import Substitution, rewriter
+from ...ir.scalar import all_of, cast, conjuncts, op, operands, reduction
+from .nest import Schedule
 
 
-def bound_loops(compute: Compute, trims: bool) -> Compute:
+def bound_loops(compute: Compute, schedule: Schedule) -> Compute:
     assert compute.tiling is not None
-    tile_axes = [a for a in (compute.tiling.rows, compute.tiling.columns) if a is not None]
+    tile = [axis for axis in (compute.tiling.rows, compute.tiling.columns) if axis is not None]
     bounded: dict[Fold, list[Expr]] = {}
 
     def rule(node: Expr) -> Expr | None:
-        if not isinstance(node, Result) or node.fold.needed is TRUE:
+        if not isinstance(node, Result) or not isinstance(node.fold.needed, Reduce):
             return None
         if node.fold not in bounded:
-            bounded[node.fold] = _Bounds(node.fold, tile_axes, trims).results()
+            bounded[node.fold] = _bound(node.fold, node.fold.needed, tile, schedule)
         return bounded[node.fold][node.position]
 
     return compute.map(rewriter(rule))
 
 
-class _Bounds:
-    def __init__(self, loop: Fold, tile_axes: list[Axis], trims: bool) -> None:
-        self.loop, self.trims = loop, trims
-        needed = loop.needed
-        self.chunk = needed.axis if isinstance(needed, Reduce) and needed.kind == "or" else None
-        live = needed if self.chunk is None else needed.children[0]
-        self.box = tile_axes + ([] if self.chunk is None else [self.chunk])
-        self.affine = [x for x in conjuncts(live) if self._extreme(x, highest=True) is not None]
-        self.other = all_of(x for x in conjuncts(live) if x not in self.affine)
+def _bound(loop: Fold, needed: Reduce, tile: list[Axis], schedule: Schedule) -> list[Expr]:
+    box, counter = [*tile, needed.axis], loop.counter
+    affine = [x for x in conjuncts(needed.body) if is_affine(x, box, counter)]
+    start, stop = steps_where(affine, box, counter, loop.start, loop.stop, everywhere=False)
+    slots, updates = folds.slots_of(loop), list(loop.updates)
+    if (rest := all_of(x for x in conjuncts(needed.body) if x not in affine)) is not TRUE:
+        for axis in reversed(box):
+            rest = reduction("or", axis, rest) if axis in rest.varies else rest
+        updates = _only_if(rest, slots, updates)
+    span = _span(affine, tile, needed.axis) if schedule.trims else TRUE
 
-    def results(self) -> list[Expr]:
-        loop = self.loop
-        start, stop = self._range(self.affine, loop.start, loop.stop, highest=True)
-        # A target that trims makes true by itself whatever only limits the end of the chunk.
-        peeled = [x for x in self.affine if not (self.trims and self._only_limits_chunk(x))]
-        state = list(loop.inits)
-        if not peeled or loop.counter.extent is ONE:
-            return self._steps(state, start, stop, ZERO, [])
-        low, high = self._range(peeled, start, stop, highest=False)
-        if index.nonnegative(low - high):
-            return self._steps(state, start, stop, ZERO, [])
-        low = op("min", low, op("max", start, stop))
-        steady = op("max", high - low, 0)
-        state = self._steps(state, low, high, ZERO, peeled)
-        # One loop does the steps on both sides of the steady ones, by jumping over those.
-        if low is start:
-            return self._steps(state, op("max", low, high), stop, ZERO, [])
-        return self._steps(state, start, stop - steady, select(loop.counter < low, 0, steady), [])
+    if schedule.speculates and operands(loop.updates[0], "maxany") and counter.extent is not ONE:
+        # Backwards. The first step needs a rescale and the last keys a mask, so one step has both.
+        # Scores also tend to rise towards the diagonal, and so will now seldom raise the maximum.
+        counter = Axis(counter.name, counter.extent)
+        backwards = Substitution({loop.counter: stop - 1 - counter})
+        updates, span = [backwards(update) for update in updates], backwards(span)
+        start, stop = ZERO, op("max", stop - start, 0)
+    return folds.fold(counter, slots, loop.inits, updates, start, stop, span)
 
-    def _steps(
-        self, inits: list[Expr], start: Expr, stop: Expr, jump: Expr, true: list[Expr]
-    ) -> list[Expr]:
-        loop = self.loop
-        if index.nonnegative(start - stop):
-            return inits
-        assume = replacer(dict.fromkeys(true, TRUE))
-        updates, other = [assume(update) for update in loop.updates], assume(self.other)
-        slots = folds.slots_of(loop)
-        if other is not TRUE:
-            for axis in reversed(self.box):
-                other = reduction("or", axis, other) if axis in other.varies else other
-            if loop.counter.extent is ONE:
-                stop = cast(other & (start < stop), INDEX)
-            else:
-                updates = _only_if(other, slots, updates)
 
-        # The copies of a step must not share the names of their counter and their state.
-        counter, fresh = Axis(loop.counter.name, loop.counter.extent), list(map(replace, slots))
-        names: dict[Symbol, Expr] = {
-            old: Carried(new) for old, new in zip(slots, fresh, strict=True)
-        }
-        rename = Substitution({loop.counter: counter})
-        move = Substitution(names | {loop.counter: counter + rename(jump)})
-        needed = move(self._span()) if self.trims else TRUE
-        return folds.fold(counter, fresh, inits, [move(x) for x in updates], start, stop, needed)
-
-    def _span(self) -> Expr:
-        """Which points of the chunk matter to some point of the tile."""
-        if self.chunk is None:
-            return TRUE
-        limits = []
-        for condition in self.affine:
-            slack = self._extreme(condition, highest=True, keep=self.chunk)
-            if slack is not None and (parts := index.linear(slack, self.chunk)):
-                limits += [self.chunk <= parts[1]] if index.static(parts[0]) == -1 else []
-        return reduction("or", self.chunk, all_of(limits)) if limits else TRUE
-
-    def _only_limits_chunk(self, condition: Expr) -> bool:
-        slack = index.margin(condition)
-        if self.chunk is None or slack is None or (slack.varies & set(self.box)) != {self.chunk}:
-            return False
-        parts = index.linear(slack, self.chunk)
-        return parts is not None and index.static(parts[0]) == -1
-
-    def _extreme(self, condition: Expr, highest: bool, keep: Axis | None = None) -> Expr | None:
-        """The margin of an affine condition at its best or worst corner of the tile."""
-        slack = index.margin(condition)
-        for axis in (*self.box, self.loop.counter):
-            parts = None if slack is None else index.linear(slack, axis)
-            slope = None if parts is None else index.static(parts[0])
-            if parts is None or slope is None:
-                return None
-            if axis is not keep and axis is not self.loop.counter:
-                slack = parts[1] + (slope * (axis.extent - 1) if (slope > 0) == highest else 0)
-        assert slack is not None
-        return None if any(isinstance(symbol, Slot) for symbol in slack.free) else slack
-
-    def _range(
-        self, conditions: list[Expr], start: Expr, stop: Expr, highest: bool
-    ) -> tuple[Expr, Expr]:
-        """The steps in which each condition holds somewhere (`highest`), or else everywhere."""
-        for condition in conditions:
-            slack = self._extreme(condition, highest)
-            parts = None if slack is None else index.linear(slack, self.loop.counter)
-            assert parts is not None
-            slope, rest = index.fixed(parts[0]), parts[1]
-            if slope > 0:
-                start = op("max", start, index.ceil_divide(-rest, slope))
-            elif slope < 0:
-                stop = op("min", stop, rest // -slope + 1)
-            else:
-                stop = select(rest >= 0, stop, 0)
-        return start, stop
+def _span(conditions: list[Expr], tile: list[Axis], chunk: Axis) -> Expr:
+    """Which points of the chunk matter to some point of the tile."""
+    limits = []
+    for condition in conditions:
+        slack = corner(condition, tile, highest=True)
+        parts = None if slack is None else index.linear(slack, chunk)
+        if parts is not None and index.static(parts[0]) == -1:
+            limits.append(chunk <= parts[1])
+    return reduction("or", chunk, all_of(limits))
 
 
 def _only_if(condition: Expr, slots: list[Slot], updates: list[Expr]) -> list[Expr]:

@@ -51,8 +51,8 @@ class Schedule:
         depth: The longest reduction that is done in one step.
         chunk: Points of a longer one in each step.
         multiple: What a reduction's tile is padded to.
-        slack: See `online_softmax`.
-        trims: The target leaves out the end of a ragged step itself, so it needs no peeling.
+        speculates: A softmax gets a steady loop that does not rescale. See `targets.steady`.
+        trims: The target leaves out the end of a ragged step, and so wants to know where it is.
         reload: See `vectorize`.
         transposed: Tile the nest's columns as rows, and its rows as columns.
     """
@@ -63,7 +63,7 @@ class Schedule:
     depth: int
     chunk: int
     multiple: int
-    slack: int = 0
+    speculates: bool = False
     trims: bool = False
     reload: bool = False
     transposed: bool = False

@@ -208,7 +208,8 @@ class _Blocker:
         self.loops.counts = outer_counts
         for carry in loop.carries:
             self._place(carry.result, carry.axes, self.buffers[carry.tile])
-        return [*result, For(loop.counter, start, stop, tuple(body))]
+        following = loop.following and self._resolved(loop.following)
+        return [*result, For(loop.counter, start, stop, tuple(body), following=following)]
 
     def _copies_back(self, carries: Sequence[Carry]) -> list[Job]:
         """Jobs that give all the carried buffers their next values, as if at once."""

@@ -4,7 +4,7 @@ Most of the rules concern the call's strides and alignment. Those become the ker
 call that fails it runs the general variant, which loads element by element.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ...ir import index
@@ -71,6 +71,8 @@ def use_blocks(kernel: Kernel, memory: Memory) -> Kernel:
         match statement:
             case For():
                 return replace(statement, body=tuple(map(blocked, statement.body)))
+            case Let(axes=(kernel.rows,)) | Write(axes=(kernel.rows,)):
+                pass
             case Let(value=Load(tensor=Tensor(space="global")) as load, layout=Layout(lanes=lanes)):
                 box = usable_surface(load.tensor, load.indices, load.mask, statement.axes, memory)
                 if box:
@@ -107,6 +109,7 @@ def _load_block(box: Surface, lanes: Axis | None, right_operand: bool) -> Block 
         )
     if size == 1:
         return Block("plain", 1, LANES, height, 4) if height >= 8 else None
+    height = min(height, 16) if right_operand else height  # a taller block is live for too long
     count = 2 if size == 2 and index.fixed(box.across.extent) % (2 * LANES) == 0 else 1
     return Block(
         "transform" if right_operand and size == 2 else "plain", size, LANES, height, count
@@ -122,15 +125,23 @@ def add_prefetches(kernel: Kernel) -> Kernel:
             if not isinstance(loop, For):
                 result.append(loop)
                 continue
-            streams = [s for s in loop.body if isinstance(s, Let) and _streams(s, loop.counter)]
+            streams = [s for s in _lets_of_step(loop.body) if _streams(s, loop.counter)]
             ahead = [
                 _prefetch(s, loop.counter, loop.counter + _STEPS_AHEAD, kernel.worker)
                 for s in streams
             ]
-            result.append(replace(loop, body=(*block(loop.body), *ahead)))
+            result.append(replace(loop, body=(*ahead, *block(loop.body))))
         return tuple(result)
 
     return replace(kernel, body=block(kernel.body))
+
+
+def _lets_of_step(body: tuple[Statement, ...]) -> Iterator[Let]:
+    for each in body:
+        if isinstance(each, Let):
+            yield each
+        elif isinstance(each, For) and each.counter.extent is ONE:
+            yield from _lets_of_step(each.body)
 
 
 def _box_of(statement: Let) -> Surface | None:
@@ -146,7 +157,8 @@ def _streams(statement: Let, counter: Axis) -> bool:
     if box is None or box.down is None or box.tensor.dtype is I1 or counter.extent is ONE:
         return False
     fixed = all(counter not in each.varies for each in box.corner)
-    return fixed and counter in box.x.varies | box.y.varies and not find(Load, box.x, box.y)
+    moves = [index.linear(each, counter) for each in (box.x, box.y) if counter in each.varies]
+    return fixed and bool(moves) and all(moves)
 
 
 def _prefetch(statement: Let, counter: Axis, step: Expr, worker: Axis | None) -> Prefetch:

@@ -5,14 +5,13 @@ becomes
     for t:  l[i, lane] = l[i, lane]*alpha[i] + sum(b) p[i, 16*b + lane]
     l[i] = sum(lane) l[i, lane]
 
-so the loop has no shuffle. In the same way `any(i) any(j) x[i, j] - m[i] > c` takes one vote, on
-the largest difference that each lane has seen.
+so the loop has no shuffle. In the same way, `any(i) any(j) x[i, j]` takes a single vote.
 """
 
 from dataclasses import replace
 
-from ...ir import index
-from ...ir.expr import Axis, Expr, Load, Op, Reduce, Tensor
+from ...ir import index, semantics
+from ...ir.expr import Axis, Const, Expr, Load, Op, Reduce, Tensor
 from ...ir.kernel import (
     Carry,
     For,
@@ -23,16 +22,16 @@ from ...ir.kernel import (
     let,
     new_tile,
     statements,
-    tiles_read,
+    without_dead_tiles,
 )
 from ...ir.rewrite import find, replacer, substitute
-from ...ir.scalar import identity, reduction
+from ...ir.scalar import reduction
 from .machine import LANES
 
 
 def defer_shuffles(kernel: Kernel) -> Kernel:
     body = _Deferral(kernel).block(kernel.body)
-    return replace(kernel, body=_without_dead_tiles(body, tiles_read(body)))
+    return replace(kernel, body=without_dead_tiles(body))
 
 
 class _Deferral:
@@ -69,7 +68,7 @@ class _Deferral:
         if isinstance(x, Op) and (x.name, kind) == ("mul", "add"):
             partials = [load for load in find(Load, x.children[1]) if load.tensor in self.kinds]
             return self._distributes(x.children[0], kind) and not partials
-        return x is identity(kind, x.dtype)
+        return isinstance(x, Const) and x.value == semantics.identity(kind, x.dtype)
 
     def block(self, body: tuple[Statement, ...]) -> tuple[Statement, ...]:
         result: list[Statement] = []
@@ -95,23 +94,9 @@ class _Deferral:
             axis, body = x.axis, self.partial[x.body]
         else:
             return [statement]
-        lets: list[Let] = []
-        partial = self._within_lanes(x.kind, axis, body, (*statement.axes, self.lane), lets)
-        return [*lets, self._total(statement.tile, statement.axes, x.kind, partial)]
-
-    def _within_lanes(
-        self, kind: str, axis: Axis, body: Expr, axes: tuple[Axis, ...], lets: list[Let]
-    ) -> Expr:
-        """A maximum is one instruction a register, where a comparison and an `or` are two."""
-        match kind, body:
-            case "or", Op(name="lt", children=(limit, x)) if (
-                axis not in limit.varies and x.dtype.is_float
-            ):
-                return limit < self._within_lanes("maxnum", axis, x, axes, lets)
-            case "maxnum", Op(name="sub", children=(x, by)) if axis not in by.varies:
-                return self._within_lanes(kind, axis, x, axes, lets) - by
-        lets.append(let(kind, axes, reduction(kind, axis, body), self.layout))
-        return lets[-1].ref
+        axes = (*statement.axes, self.lane)
+        partial = let(x.kind, axes, reduction(x.kind, axis, body), self.layout)
+        return [partial, self._total(statement.tile, statement.axes, x.kind, partial.ref)]
 
     def _loop(self, loop: For) -> list[Statement]:
         def spread(tile: Tensor, axes: tuple[Axis, ...]) -> tuple[Tensor, Let]:
@@ -137,11 +122,3 @@ class _Deferral:
             for c in loop.carries
         )
         return [replace(loop, body=body, carries=carries), *(total for _, total in after.values())]
-
-
-def _without_dead_tiles(body: tuple[Statement, ...], read: set[Tensor]) -> tuple[Statement, ...]:
-    return tuple(
-        replace(each, body=_without_dead_tiles(each.body, read)) if isinstance(each, For) else each
-        for each in body
-        if not isinstance(each, Let) or each.tile in read
-    )

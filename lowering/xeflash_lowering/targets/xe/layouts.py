@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from ...ir import index
 from ...ir.expr import Axis, Load, Reduce, Tensor
-from ...ir.kernel import For, Kernel, Layout, Let, Statement, Write, contraction, exprs_of
+from ...ir.kernel import Carry, For, Kernel, Layout, Let, Statement, Write, contraction, exprs_of
 from ...ir.rewrite import find
 from .machine import LANES
 
@@ -30,6 +30,12 @@ def assign_layouts(kernel: Kernel) -> Kernel:
                 (each.tensor, summed[tile]) for each in loads if summed[tile] in each.varies
             )
 
+    def carried(carry: Carry) -> Layout:
+        accumulates = len(carry.axes) == 2 and carry.axes[0] is kernel.rows
+        return Layout(
+            lanes(carry.axes, carry.result), matrix=_shape(carry.axes) if accumulates else None
+        )
+
     def lay_out(statement: Statement) -> Statement:
         match statement:
             case Let(value=value):
@@ -37,9 +43,7 @@ def assign_layouts(kernel: Kernel) -> Kernel:
                 along = lanes(statement.axes, statement.tile)
                 if along is not None and (parts := contraction(value)):
                     summed[parts.right.tensor] = parts.axis
-                    rows = index.fixed(statement.axes[0].extent) if len(statement.axes) == 2 else 1
-                    shape = (min(rows, DPAS_ROWS), LANES, DPAS_DEPTH)
-                    return replace(statement, layout=Layout(along, matrix=shape))
+                    return replace(statement, layout=Layout(along, matrix=_shape(statement.axes)))
                 if isinstance(value, Reduce) and along is None:
                     along = lanes((value.axis,))
                 return replace(statement, layout=Layout(along))
@@ -48,9 +52,7 @@ def assign_layouts(kernel: Kernel) -> Kernel:
             case For():
                 for carry in statement.carries:
                     inherit(carry.result, carry.tile[carry.axes], *find(Load, *exprs_of(statement)))
-                carries = (
-                    replace(c, layout=Layout(lanes(c.axes, c.result))) for c in statement.carries
-                )
+                carries = (replace(c, layout=carried(c)) for c in statement.carries)
                 return replace(statement, body=backwards(statement.body), carries=tuple(carries))
         return statement
 
@@ -58,3 +60,8 @@ def assign_layouts(kernel: Kernel) -> Kernel:
         return tuple(map(lay_out, reversed(body)))[::-1]
 
     return replace(kernel, body=backwards(kernel.body))
+
+
+def _shape(axes: tuple[Axis, ...]) -> tuple[int, int, int]:
+    rows = index.fixed(axes[0].extent) if len(axes) == 2 else 1
+    return min(rows, DPAS_ROWS), LANES, DPAS_DEPTH

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from llvmlite import ir
 
-from ...codegen.builder import FLOAT, INT16, INT32, VOID, Type, Value
+from ...codegen.builder import BOOL, FLOAT, INT16, INT32, VOID, Type, Value
 from ...codegen.machine import Region
 from ...codegen.spirv import SpirvMachine, mangled
 from ...ir.dtypes import BF16, F16, F32, I1, DType
@@ -54,13 +54,16 @@ class XeMachine(SpirvMachine):
             name = "sub_group_reduce_add" if kind == "add" else "sub_group_reduce_max"
             return self.builtin(name, "f", FLOAT, value)
         for distance in (8, 4, 2, 1):
-            wide = builder.zext(value, INT32) if dtype is I1 else value
-            signature = mangled(wide.type) + "j"
-            other = self.builtin(
-                "sub_group_shuffle_xor", signature, wide.type, wide, INT32(distance)
-            )
-            value = combine(value, builder.resize(other, value.type) if dtype is I1 else other)
+            value = combine(value, self._shuffle("sub_group_shuffle_xor", value, distance))
         return value
+
+    def broadcast(self, value: Value, lane: int) -> Value:
+        return self._shuffle("sub_group_shuffle", value, lane)
+
+    def _shuffle(self, name: str, value: Value, operand: int) -> Value:
+        wide = self.builder.zext(value, INT32) if value.type == BOOL else value
+        result = self.builtin(name, mangled(wide.type) + "j", wide.type, wide, INT32(operand))
+        return self.builder.trunc(result, BOOL) if value.type == BOOL else result
 
     def matrix_multiply(self, dtype: DType, left: Value, right: Value, total: Value) -> Value:
         signature = f"i{mangled(left.type)}{mangled(right.type)}{mangled(total.type)}i"
@@ -100,7 +103,14 @@ class XeMachine(SpirvMachine):
         )
 
     def _operands(self, region: Region) -> tuple[Value, ...]:
-        coordinate = self.builder.vector([region.x, region.y])
+        # Blocks share one address register if their coordinates are a variable plus a constant.
+        # A constant x would cost a register for each block, so it starts from a zero that Intel's
+        # compiler cannot see through: the low bits of the aligned base.
+        builder = self.builder
+        zero = builder.and_(builder.ptrtoint(region.base, INT32), INT32(32))
+        origin = builder.add(region.origin[0], zero, flags=["nsw"]), region.origin[1]
+        pairs = zip(origin, region.shift, strict=True)
+        coordinate = builder.vector([builder.add(at, INT32(by), flags=["nsw"]) for at, by in pairs])
         return region.base, region.width, region.height, region.pitch, coordinate
 
 

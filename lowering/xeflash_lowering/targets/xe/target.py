@@ -21,13 +21,13 @@ from ...ir.scalar import cast
 from ...memory import Memory
 from ...passes.tiling.nest import Nest, Schedule
 from ..base import Target, even_tile, round_up
+from ..steady import add_steady_loops
 from .block_io import add_prefetches, usable_surface, use_blocks
 from .defer_shuffles import defer_shuffles
 from .layouts import assign_layouts
 from .machine import LANES, SPIRV_EXTENSIONS, XeMachine
+from .pack_rows import pack_rows
 from .split_floats import split_floats
-
-_SLACK = 8  # weights stay below 2**8, which f16 holds with room to spare
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Xe(Target):
         if general or not narrow or not _all_in_blocks(nest, memory):
             # Addresses, or the pieces of an f32, take the registers that a larger tile would need.
             width = even_tile(columns, 128 if nest.chained else 64, LANES)
-            return Schedule(_rows(rows, 8), width, 16, 16, 16, LANES, _SLACK, reload=True)
+            return Schedule(_rows(rows, 8), width, 16, 16, 16, LANES, reload=True)
         if not nest.chained:
             return Schedule(_rows(rows, 32), even_tile(columns, 64, LANES), 32, 32, 32, LANES)
 
@@ -77,12 +77,13 @@ class Xe(Target):
         keys = 64 if accumulators + left + rows * 4 <= 160 else 32
         keys = min(keys, round_up(nest.size(nest.long_axis), LANES)) or LANES
         return Schedule(
-            rows, width, keys, 256, keys, LANES, _SLACK, reload=accumulators + left > 144
+            rows, width, keys, 256, keys, LANES, speculates=True, reload=accumulators + left > 144
         )
 
     def lower(self, kernel: Kernel, schedule: Schedule, memory: Memory, general: bool) -> Kernel:
         kernel = self._form_groups(kernel)
         kernel = defer_shuffles(assign_layouts(split_floats(kernel)))
+        kernel = pack_rows(add_steady_loops(kernel, schedule.speculates, peels=not general))
         return kernel if general else add_prefetches(use_blocks(kernel, memory))
 
     def _form_groups(self, kernel: Kernel) -> Kernel:
