@@ -1,48 +1,61 @@
 """From what a caller passes to arrays that a kernel can address."""
 
 from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from xeflash_runtime.allocation import aligned_copy
 from xeflash_runtime.artifact import Array, Error
-from xeflash_runtime.dtypes import HostArray, numpy_dtype
-from xeflash_runtime.layout import aligned_copy
+from xeflash_runtime.dtypes import HostArray, host_array, numpy_dtype
+from xeflash_runtime.layout import overlaps_itself
+from xeflash_runtime.resident import DeviceArray, as_resident
+
+Argument: TypeAlias = HostArray | DeviceArray
 
 # Deciding whether strided views meet is NP-complete. Past this effort, assume that they do.
 _OVERLAP_EFFORT = 10_000
 
 
-def as_arrays(declared: Sequence[Array], values: Sequence[object]) -> list[HostArray]:
-    """`values` as they are where possible, and otherwise copies that the caller writes back."""
+def as_arrays(declared: Sequence[Array], values: Sequence[object]) -> list[Argument]:
+    """`values` as they are where possible, and otherwise copies for `write_back`."""
     if len(values) != len(declared):
         plural = "" if len(declared) == 1 else "s"
         raise Error(f"the program takes {len(declared)} argument{plural}, not {len(values)}")
-    arrays = []
-    written = []
-    for index, (argument, value) in enumerate(zip(declared, values, strict=True)):
+    arrays = [
+        value if type(value) is np.ndarray else _convert(argument, value)
+        for argument, value in zip(declared, values, strict=True)
+    ]
+    for index, argument in enumerate(declared):
         if argument.access != "read":
-            _require_writable(argument.name, value)
-            written.append(index)
-        array = value if type(value) is np.ndarray else _convert(argument, value)
-        arrays.append(array)
-    for index in written:
-        _separate(declared, arrays, index)
+            _require_writable(argument.name, arrays[index])
+            _separate(declared, arrays, index)
     return [
-        array if array.flags.aligned and array.dtype.isnative else aligned_copy(array)
+        array
+        if isinstance(array, DeviceArray) or (array.flags.aligned and array.dtype.isnative)
+        else aligned_copy(array)
         for array in arrays
     ]
 
 
-def _convert(argument: Array, value: object) -> HostArray:
+def write_back(
+    declared: Sequence[Array], values: Sequence[Any], arrays: Sequence[Argument]
+) -> None:
+    for argument, value, array in zip(declared, values, arrays, strict=True):
+        if argument.access != "read" and array is not value and isinstance(array, np.ndarray):
+            np.copyto(value, array)
+
+
+def _convert(argument: Array, value: object) -> Argument:
+    if (resident := as_resident(value)) is not None:
+        return resident
+    if argument.access != "read" and not isinstance(value, np.ndarray):
+        raise Error(
+            f"{argument.name} is written in place, so it must be a NumPy array or a resident one"
+        )
     if isinstance(value, int | float) and not argument.shape:
         return _number(argument, value)
-    try:
-        array = np.asarray(value)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise Error(f"{argument.name} cannot be read as a NumPy array: {error}") from None
-    if array.dtype.kind in "OSU":
-        raise Error(f"{argument.name} must be an array of numbers, not {type(value).__name__}")
-    return array
+    return host_array(argument.name, value)
 
 
 def _number(argument: Array, value: int | float) -> HostArray:
@@ -60,31 +73,31 @@ def _number(argument: Array, value: int | float) -> HostArray:
         raise unfit from None
 
 
-def _require_writable(name: str, value: object) -> None:
-    if not isinstance(value, np.ndarray):
-        raise Error(f"{name} is written in place, so it must be a NumPy array")
-    if not value.flags.writeable:
+def _require_writable(name: str, array: Argument) -> None:
+    if not (array.storage.writable if isinstance(array, DeviceArray) else array.flags.writeable):
         raise Error(f"{name} is written in place, but the array is read-only")
-    if value.flags.forc:
-        return
-    extent = value.itemsize
-    for stride, size in sorted(zip(map(abs, value.strides), value.shape, strict=True)):
-        if size > 1 and stride < extent:
-            raise Error(f"{name} is written in place, but its strides let elements overlap")
-        extent += (size - 1) * stride
+    if overlaps_itself(array):
+        raise Error(f"{name} is written in place, but its strides let elements overlap")
 
 
-def _separate(declared: Sequence[Array], arrays: list[HostArray], written: int) -> None:
+def _separate(declared: Sequence[Array], arrays: list[Argument], written: int) -> None:
     """Copy the inputs that share memory with argument `written`, so that they are read first."""
-    for index, argument in enumerate(declared):
-        if index != written and np.may_share_memory(
-            arrays[index],
-            arrays[written],
-            max_work=_OVERLAP_EFFORT,  # type: ignore[arg-type]
-        ):
+    for index, (argument, array) in enumerate(zip(declared, arrays, strict=True)):
+        if index != written and may_overlap(array, arrays[written]):
             if argument.access != "read":
                 raise Error(
                     f"{declared[written].name} and {argument.name} are both written in place, "
                     "but they overlap"
                 )
-            arrays[index] = aligned_copy(arrays[index])
+            arrays[index] = array.copy() if isinstance(array, DeviceArray) else aligned_copy(array)
+
+
+def may_overlap(first: Argument, second: Argument) -> bool:
+    if isinstance(first, DeviceArray) and isinstance(second, DeviceArray):
+        shift = first.storage.distance_to(second.storage)
+        if shift is None:
+            return False
+        first, second = first.ghost(), second.ghost(shift)
+    elif isinstance(first, DeviceArray) or isinstance(second, DeviceArray):
+        return False
+    return np.may_share_memory(first, second, max_work=_OVERLAP_EFFORT)  # type: ignore[arg-type]

@@ -72,6 +72,8 @@ def _evict(folder: Path) -> None:
             entries.append((status.st_mtime_ns, status.st_size, path))
     total = 0
     for _, size, path in sorted(entries, reverse=True):
-        total += size
-        if total > MAX_BYTES:
-            path.unlink(missing_ok=True)
+        if total + size <= MAX_BYTES:
+            total += size
+        else:
+            with contextlib.suppress(OSError):
+                path.unlink()

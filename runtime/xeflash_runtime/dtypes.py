@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from xeflash_runtime.artifact import ITEM_SIZES
+from xeflash_runtime.artifact import ITEM_SIZES, Error
 
 HostArray: TypeAlias = NDArray[Any]
 
@@ -19,6 +19,16 @@ def numpy_dtype(dtype: str) -> np.dtype[Any]:
         bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
         return bfloat16
     return np.dtype(bool if dtype == "i1" else f"{dtype[0]}{ITEM_SIZES[dtype]}")
+
+
+def host_array(name: str, value: object) -> HostArray:
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise Error(f"{name} cannot be read as a NumPy array: {error}") from None
+    if array.dtype.kind in "OSU":
+        raise Error(f"{name} must be an array of numbers, not {type(value).__name__}")
+    return array
 
 
 def is_dtype(actual: np.dtype[Any], dtype: str) -> bool:

@@ -3,12 +3,12 @@
 import ctypes
 import math
 from dataclasses import dataclass
-from typing import Any, Self, TypeAlias
+from typing import Any, Protocol, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from xeflash_runtime.artifact import ALIGNMENT, Error
+from xeflash_runtime.artifact import ALIGNMENT
 from xeflash_runtime.dtypes import HostArray
 
 Bytes: TypeAlias = NDArray[np.uint8]
@@ -16,6 +16,19 @@ Bytes: TypeAlias = NDArray[np.uint8]
 _AddressSpace: Any = ctypes.c_char * 2**62
 _word_at = ctypes.c_size_t.from_address
 _OBJECT_HEADER_BYTES = object.__basicsize__
+
+
+class Strided(Protocol):
+    """An array wherever it lives. Strides are in bytes."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def strides(self) -> tuple[int, ...]: ...
+    @property
+    def itemsize(self) -> int: ...
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
 
 
 @dataclass(frozen=True)
@@ -39,11 +52,11 @@ class Layout:
         return cls(shape, strides, itemsize, 0, 0, math.prod(shape) * itemsize)
 
     @classmethod
-    def of(cls, array: HostArray) -> Self:
+    def of(cls, array: Strided) -> Self:
         """`array` with its own strides, in the smallest aligned buffer that holds it."""
         shape, itemsize = array.shape, array.itemsize
         contiguous = cls.contiguous(shape, itemsize)
-        if array.size == 0:
+        if 0 in shape:
             return contiguous
         strides = tuple(
             stride // itemsize if size > 1 else default
@@ -64,34 +77,25 @@ class Layout:
 
 
 def address(array: HostArray) -> int:
-    """`array.ctypes.data`, ten times as fast. NumPy's ABI puts it first after the object header."""
+    """`array.ctypes.data` without its cost. NumPy's ABI puts it right after the object header."""
     return _word_at(id(array) + _OBJECT_HEADER_BYTES).value
+
+
+def memory_at(start: int, nbytes: int) -> Bytes:
+    """Bytes that something else keeps alive."""
+    return np.frombuffer(_AddressSpace.from_address(start), np.uint8, nbytes)
 
 
 def span(array: HostArray, layout: Layout) -> Bytes:
     """The memory that `array` covers, gaps included. It does not keep `array` alive."""
-    start = address(array) - layout.offset * layout.itemsize
-    return np.frombuffer(_AddressSpace.from_address(start), np.uint8, layout.nbytes)
+    return memory_at(address(array) - layout.offset * layout.itemsize, layout.nbytes)
 
 
-def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> HostArray:
-    nbytes = math.prod(shape) * dtype.itemsize
-    try:
-        padded = np.empty(nbytes + ALIGNMENT, np.uint8)
-        start = -address(padded) % ALIGNMENT
-        # The memoryview ends the chain of bases, so the result counts as a whole array.
-        return np.frombuffer(padded.data[start : start + nbytes], dtype).reshape(shape)
-    except (MemoryError, ValueError):
-        raise Error(f"cannot allocate {nbytes:,} bytes for an array of shape {shape}") from None
-
-
-def aligned_bytes(nbytes: int) -> Bytes:
-    return aligned_empty((nbytes,), np.dtype(np.uint8))
-
-
-def aligned_copy(array: HostArray) -> HostArray:
-    """A C-contiguous copy in this machine's byte order."""
-    dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
-    copy = aligned_empty(array.shape, dtype)
-    copy[...] = array
-    return copy
+def overlaps_itself(array: Strided) -> bool:
+    """Whether two elements may share an address."""
+    extent = array.itemsize
+    for stride, size in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if size > 1 and stride < extent:
+            return 0 not in array.shape
+        extent += (size - 1) * stride
+    return False

@@ -16,8 +16,8 @@ from xeflash_runtime.artifact import (
     evaluate,
     names_in,
 )
-from xeflash_runtime.dtypes import HostArray, is_dtype, numpy_dtype
-from xeflash_runtime.layout import Layout
+from xeflash_runtime.dtypes import is_dtype, numpy_dtype
+from xeflash_runtime.layout import Layout, Strided
 
 INTEGER_BYTES = {"i32": 4, "i64": 8}
 
@@ -49,17 +49,27 @@ class Plan:
     workspace: int
 
 
-def check_types(declared: Sequence[Array], arrays: Sequence[HostArray]) -> None:
+def check_types(declared: Sequence[Array], arrays: Sequence[Strided]) -> None:
     for argument, array in zip(declared, arrays, strict=True):
         if not is_dtype(array.dtype, argument.dtype):
             expected = numpy_dtype(argument.dtype)
             raise Error(f"{argument.name} has dtype {array.dtype}; expected {expected}")
-        if array.ndim != len(argument.shape):
+        if len(array.shape) != len(argument.shape):
             sizes = (str(size) if isinstance(size, int) else "?" for size in argument.shape)
             raise Error(
                 f"{argument.name} has shape {array.shape}; "
                 f"expected rank {len(argument.shape)}: ({', '.join(sizes)})"
             )
+
+
+def uses_alignment(manifest: Manifest) -> bool:
+    """Whether a plan can depend on where its arguments start."""
+    formulas = [size for array in manifest.arrays for size in array.shape]
+    formulas += [check.condition for check in manifest.checks]
+    for variant in manifest.variants:
+        formulas += (variant.guard or 0, variant.workspace, *variant.groups)
+        formulas += [parameter.value for parameter in variant.parameters]
+    return any(name.endswith(".misalignment") for each in formulas for name in names_in(each))
 
 
 def make_plan(manifest: Manifest, arguments: tuple[Layout, ...]) -> Plan:

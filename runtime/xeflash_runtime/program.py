@@ -1,121 +1,131 @@
 """An artifact built for a device, called like a function."""
 
+import dataclasses
 import os
-from collections.abc import Hashable, Sequence
-from typing import Any, TypeAlias, cast
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from xeflash_runtime.arguments import as_arrays
-from xeflash_runtime.artifact import ITEM_SIZES, Artifact, Error
+from xeflash_runtime.arguments import Argument, as_arrays, write_back
+from xeflash_runtime.artifact import Artifact, Error
 from xeflash_runtime.devices import Device, find_device
-from xeflash_runtime.dtypes import HostArray, numpy_dtype
-from xeflash_runtime.layout import Layout, aligned_copy, aligned_empty
-from xeflash_runtime.plan import Dispatch, Plan, check_types, make_plan
+from xeflash_runtime.devices.queue import Queue
+from xeflash_runtime.devices.targets import HOST
+from xeflash_runtime.executor import Executor
+from xeflash_runtime.plan import Dispatch
+from xeflash_runtime.recent import Recent
+from xeflash_runtime.resident import DeviceArray
 
-Results: TypeAlias = HostArray | tuple[HostArray, ...] | None
-
-MAX_PLANS = 256
-_WORKSPACE_SLOT = -1
+# None, an array or a tuple of arrays, of whichever library the arguments came from.
+Results: TypeAlias = Any
 
 
 class Program:
-    """Calls are synchronous, and those on one device take turns, so threads may share one."""
+    """Calls are synchronous, and threads may share a program."""
 
     def __init__(self, artifact: Artifact, device: Device) -> None:
         manifest = artifact.manifest
         device.require(manifest.target, manifest.extensions)
         self.artifact = artifact
         self.device = device
-        self._result_dtypes = [numpy_dtype(result.dtype) for result in manifest.results]
-        self._accesses = [argument.access for argument in manifest.arguments]
-        self._accesses += ["write"] * len(manifest.results)
-        self._plans: dict[Hashable, tuple[Plan, list[Any]]] = {}
-        self._modules: dict[str, Any] = {}
-        # A device that shares memory reads these arrays themselves.
-        self._constants = [
-            aligned_copy(np.frombuffer(constant.data, f"<u{ITEM_SIZES[constant.dtype]}"))
-            for constant in manifest.constants
-        ]
-        self._queue = device.open()
-        self._memory = device.memory(self._queue)
-        with self._queue.turn:
-            self._module(manifest.build_options)
-            self._constant_buffers = [
-                self._memory.bind(array, Layout.of(array), "read", None)
-                for array in self._constants
-            ]
+        self._executor = Executor(artifact, device, device.open())
+        # SYCL arrays in a context of their own need the kernels built in that context.
+        self._executors: dict[Queue, Executor] = {self._executor.queue: self._executor}
+        self._direct: Recent[Callable[..., Results]] | None = None
+        if manifest.target == HOST:
+            self._direct = Recent()
 
-    def __call__(self, *arrays: object) -> Results:
+    def __call__(self, *arrays: Any) -> Results:
         """None, an array or a tuple of arrays, by the number of results."""
-        return self._call(arrays, profile=False)[0]
+        if self._direct is not None and (call := self._direct_call(arrays)):
+            return call(self._general, arrays)
+        return self._general(arrays)
+
+    def bind(self, *arrays: Any) -> Callable[..., Results]:
+        """A quicker way to call the program with any arrays like these.
+
+        They must have the same dtypes, shapes and strides, which is not checked again.
+        """
+        if self._direct is not None and (call := self._direct_call(arrays)):
+            general = self._general
+            return lambda *arrays: call(general, arrays)
+        self.plan(*arrays)
+        return self
+
+    def into(self, results: Sequence[object], *arrays: object) -> None:
+        """Call the program with the caller's memory for its results."""
+        self._call(arrays, results, profile=False)
 
     def profile(self, *arrays: object) -> tuple[Results, float | None]:
         """The results, and the seconds spent in kernels by the device's clock, if it has one."""
-        return self._call(arrays, profile=True)
+        return self._call(arrays, None, profile=True)
 
     def plan(self, *arrays: object) -> tuple[Dispatch, ...]:
         """The kernels that a call with these arguments would run, in order."""
         converted = as_arrays(self.artifact.manifest.arguments, arrays)
-        with self._queue.turn:
-            return self._planned(converted)[0].dispatches
+        return self._executor_for(converted).prepare(converted).plan.dispatches
 
-    def _call(self, values: Sequence[object], profile: bool) -> tuple[Results, float | None]:
-        memory, queue, accesses = self._memory, self._queue, self._accesses
-        arguments = as_arrays(self.artifact.manifest.arguments, values)
-        with queue.turn:
-            plan, commands = self._planned(arguments)
-            results = [
-                aligned_empty(layout.shape, dtype)
-                for layout, dtype in zip(plan.results, self._result_dtypes, strict=True)
-            ]
-            arrays, layouts = arguments + results, plan.arguments + plan.results
-            buffers = list(map(memory.bind, arrays, layouts, accesses, range(len(arrays))))
-            buffers += (*self._constant_buffers, queue.buffer(_WORKSPACE_SLOT, plan.workspace))
-            seconds = queue.run(commands, buffers, profile)
-            for index, access in enumerate(accesses):
-                if access != "read":
-                    memory.collect(arrays[index], layouts[index], buffers[index])
-                    if index < len(values) and arrays[index] is not values[index]:
-                        np.copyto(cast(HostArray, values[index]), arrays[index])
+    def _general(self, values: Sequence[object]) -> Results:
+        return self._call(values, None, profile=False)[0]
+
+    def _call(
+        self, values: Sequence[object], given: Sequence[object] | None, profile: bool
+    ) -> tuple[Results, float | None]:
+        manifest = self.artifact.manifest
+        declared, count = manifest.arguments, len(manifest.arguments)
+        if given is not None and len(values) == count:
+            if len(given) != len(manifest.results):
+                raise Error(f"the program has {len(manifest.results)} results, not {len(given)}")
+            declared += tuple(dataclasses.replace(r, access="write") for r in manifest.results)
+            values = (*values, *given)
+        arrays = as_arrays(declared, values)
+        results, seconds = self._executor_for(arrays).run(
+            arrays[:count], None if given is None else arrays[count:], profile
+        )
+        write_back(declared, values, arrays)
         return results[0] if len(results) == 1 else tuple(results) or None, seconds
 
-    def _planned(self, arrays: Sequence[HostArray]) -> tuple[Plan, list[Any]]:
-        position = self._memory.position
-        signature = tuple([(a.dtype, a.shape, a.strides, position(a)) for a in arrays])
-        planned = self._plans.get(signature)
-        if planned is None:
-            planned = self._plans[signature] = self._prepare(arrays)
-            if len(self._plans) > MAX_PLANS:
-                self._plans.pop(next(iter(self._plans)), None)
-        return planned
+    def _executor_for(self, arrays: Sequence[Argument]) -> Executor:
+        queue = None
+        for declared, array in zip(self.artifact.manifest.arrays, arrays, strict=False):
+            if isinstance(array, DeviceArray):
+                own = array.storage.queue
+                if own.hardware != self._executor.queue.hardware:
+                    raise Error(
+                        f"{declared.name} is on {array.device}, but the program is on {self.device}"
+                    )
+                if queue not in (None, own):
+                    raise Error(f"{declared.name} is in another SYCL context than earlier arrays")
+                queue = own
+        if queue is None:
+            return self._executor
+        if queue not in self._executors:
+            self._executors[queue] = Executor(self.artifact, self.device, queue)
+        return self._executors[queue]
 
-    def _prepare(self, arrays: Sequence[HostArray]) -> tuple[Plan, list[Any]]:
-        manifest = self.artifact.manifest
-        check_types(manifest.arguments, arrays)
-        plan = make_plan(manifest, tuple(map(self._memory.layout, arrays)))
-        inputs = [layout.nbytes for layout in plan.arguments]
-        fresh = [plan.workspace, *(layout.nbytes for layout in plan.results)]
-        needed = sum(fresh) + (sum(inputs) if self._memory.copies else 0)
-        if needed > self._queue.capacity:
-            raise Error(
-                f"the call needs {needed:,} bytes, "
-                f"but {self.device.spec} has {self._queue.capacity:,}"
-            )
-        options = self.device.build_options(manifest.build_options, max(inputs + fresh))
-        module = self._module(options)
-        return plan, [self._queue.prepare(module, dispatch) for dispatch in plan.dispatches]
+    def _direct_call(self, arrays: Sequence[Any]) -> Callable[..., Results] | None:
+        """The host's short road, which is for NumPy arrays that need no copy."""
+        assert self._direct is not None
+        signature = tuple([type(a) is np.ndarray and (a.dtype, a.shape, a.strides) for a in arrays])
+        call = self._direct.get(signature)
+        if call is None and all(signature):
+            converted = as_arrays(self.artifact.manifest.arguments, arrays)
+            if all(a is b and a.size for a, b in zip(arrays, converted, strict=True)):
+                from xeflash_runtime.host.direct import direct_call
 
-    def _module(self, options: str) -> Any:
-        if options not in self._modules:
-            kernels = [variant.kernel for variant in self.artifact.manifest.variants]
-            self._modules[options] = self._queue.build(self.artifact.binary, options, kernels)
-        return self._modules[options]
+                call = self._direct.add(signature, direct_call(self._executor, arrays))
+        return call
 
 
-def load(path: str | os.PathLike[str], device: str | Device = "auto") -> Program:
-    """The artifact saved at `path`, on `device` or on the best device that runs its target."""
+def load(
+    path: str | os.PathLike[str], device: str | Device = "auto", target: str | None = None
+) -> Program:
+    """The artifact saved at `path`, on `device` or on the best device that runs its target.
+
+    `target` overrides a named device's own.
+    """
     artifact = Artifact.load(path)
     if isinstance(device, str):
-        device = find_device(device, artifact.manifest.target if device == "auto" else None)
+        device = find_device(device, artifact.manifest.target if device == "auto" else target)
     return Program(artifact, device)

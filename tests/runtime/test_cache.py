@@ -1,4 +1,8 @@
+import errno
 import os
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -76,3 +80,57 @@ def test_a_built_binary_is_reused_unless_the_driver_refuses_it(monkeypatch):
     assert (Program(artifact(), device)(x, x) == 2).all() and not stored
     monkeypatch.setattr(cache, "get", lambda name: b"from another driver")
     assert (Program(artifact(), device)(x, x) == 2).all() and stored
+
+
+def test_an_entry_larger_than_the_cache_evicts_no_other(monkeypatch):
+    monkeypatch.setattr(cache, "MAX_BYTES", 2500)
+    cache.put("small", b"data")
+    cache.put("large", bytes(5000))
+    assert (cache.get("small"), cache.get("large")) == (b"data", None)
+
+
+def test_a_read_only_cache_still_serves(monkeypatch):
+    def refuse(*arguments, **options):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    cache.put("old", b"data")
+    # File modes would not stop root.
+    for owner, name in ((os, "utime"), (Path, "write_bytes"), (Path, "unlink")):
+        monkeypatch.setattr(owner, name, refuse)
+    cache.put("new", b"data")
+    assert (cache.get("old"), cache.get("new")) == (b"data", None)
+
+
+def test_a_full_disk_keeps_the_old_entry_and_leaves_no_draft():
+    cache.put("name", b"old")
+    script = """
+import resource
+from xeflash_runtime import cache
+resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+cache.put("name", bytes(5000))
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+    assert cache.get("name") == b"old" and len(entries()) == 1
+
+
+def test_racing_and_killed_writers_never_give_a_wrong_entry():
+    script = """
+import itertools
+from xeflash_runtime import cache
+cache.MAX_BYTES = 350_000
+for turn in itertools.count():
+    name = "abcd"[turn % 4]
+    cache.put(name, name.encode() * 100_000)
+    assert all(cache.get(each) in (None, each.encode() * 100_000) for each in "abcd")
+    if turn == 50:
+        print(flush=True)
+"""
+    command = [sys.executable, "-c", script]
+    writers = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(3)]
+    progress = [writer.stdout.readline() for writer in writers]
+    alive = [writer.poll() is None for writer in writers]
+    for writer in writers:
+        writer.kill()
+        writer.communicate()
+    assert all(progress) and all(alive)
+    assert all(cache.get(name) in (None, name.encode() * 100_000) for name in "abcd")

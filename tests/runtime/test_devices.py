@@ -11,7 +11,7 @@ from outside_tools import require
 from runtime.tiny_kernels import artifact, device_for
 from xeflash_runtime.artifact import Error
 from xeflash_runtime.devices import device as device_module
-from xeflash_runtime.devices import discovery, find_device, list_devices
+from xeflash_runtime.devices import discovery, find_device, hardware, list_devices
 from xeflash_runtime.devices.targets import BLOCK_IO, MATRIX, IpVersion, Traits, choose_target
 from xeflash_runtime.program import Program
 
@@ -19,16 +19,25 @@ BOTH = frozenset({MATRIX, BLOCK_IO})
 
 # From `ocloc ids` and `ocloc query CL_DEVICE_EXTENSIONS`.
 GPUS = [
-    ((12, 0, 0), set(), None, "xe-lp"),  # Tiger Lake
-    ((12, 10, 0), set(), None, "xe-lp"),  # DG1
-    ((12, 55, 8), {MATRIX}, None, "xe-hpg"),  # Arc A770
+    ((12, 0, 0), set(), "xe-lp", "no matrix unit"),  # Tiger Lake
+    ((12, 1, 0), set(), "xe-lp", "no matrix unit"),  # Rocket Lake
+    ((12, 2, 0), set(), "xe-lp", "no matrix unit"),  # Alder Lake S
+    ((12, 3, 0), set(), "xe-lp", "no matrix unit"),  # Alder Lake P
+    ((12, 4, 0), set(), "xe-lp", "no matrix unit"),  # Alder Lake N
+    ((12, 10, 0), set(), "xe-lp", "no matrix unit"),  # DG1
+    ((12, 55, 8), {MATRIX}, "xe-hpg", "subgroup size 8"),  # Arc A770, Flex 170
+    ((12, 56, 5), {MATRIX}, "xe-hpg", "subgroup size 8"),  # Arc A380, Flex 140
+    ((12, 57, 0), {MATRIX}, "xe-hpg", "subgroup size 8"),  # ACM-G12
     ((12, 60, 7), BOTH, "xe-hpc", "12.60.7"),  # Data Center GPU Max
-    ((12, 61, 7), {BLOCK_IO}, None, MATRIX),  # The same, without matrix units
-    ((12, 71, 4), set(), None, "xe-lp"),  # Meteor Lake
-    ((12, 74, 4), {MATRIX}, None, "xe-hpg"),  # Arrow Lake H
+    ((12, 61, 7), {BLOCK_IO}, "xe-lp", MATRIX),  # The same, without matrix units
+    ((12, 70, 4), set(), "xe-lp", "no matrix unit"),  # Meteor Lake U, Arrow Lake S and U
+    ((12, 71, 4), set(), "xe-lp", "no matrix unit"),  # Meteor Lake H
+    ((12, 74, 4), {MATRIX}, "xe-lp", "refuses the DPAS opcode"),  # Arrow Lake H
     ((20, 1, 0), BOTH, "xe2", "20.1.0"),  # Arc B580
+    ((20, 2, 0), BOTH, "xe2", "20.2.0"),  # BMG-G31
     ((20, 4, 4), BOTH, "xe2", "20.4.4"),  # Lunar Lake
-    ((30, 0, 4), BOTH, "xe2", "30.0.4"),  # Panther Lake
+    ((30, 0, 4), BOTH, "xe2", "30.0.4"),  # Panther Lake H
+    ((30, 1, 0), BOTH, "xe2", "30.1.0"),  # Panther Lake U
 ]
 
 
@@ -37,10 +46,32 @@ def packed(architecture, release, revision):
 
 
 @pytest.mark.parametrize(("version", "extensions", "target", "reason"), GPUS)
-def test_gpu_targets(version, extensions, target, reason):
-    ip_version = IpVersion.unpack(packed(*version))
-    chosen, why = choose_target(Traits("gpu", frozenset(extensions), ip_version=ip_version))
-    assert chosen == target and reason in why
+def test_gpu_targets_through_both_libraries(version, extensions, target, reason, monkeypatch):
+    device_for("sycl:cpu")
+    import dpctl.utils
+
+    from xeflash_runtime.devices import opencl_devices, sycl_devices
+
+    described = {"name": "GPU", "driver_version": "1", "max_compute_units": 8}
+    described["max_clock_frequency"] = 1
+    under_opencl = SimpleNamespace(
+        type=opencl_devices.cl.device_type.GPU,
+        extensions=" ".join(extensions),
+        get_info=lambda query: "SPIR-V_1.4",
+        **described,
+    )
+    attributes = {0x4250: packed(*version), 0x4251: 0xE20B}
+    monkeypatch.setattr(opencl_devices, "native_devices", lambda: (under_opencl,))
+    monkeypatch.setattr(opencl_devices, "_intel_attribute", lambda _, query: attributes[query])
+    monkeypatch.setattr(dpctl.utils, "intel_device_info", lambda gpu: {"device_id": 0xE20B})
+    under_sycl = [
+        SimpleNamespace(backend=backend, is_cpu=False, is_gpu=True, filter_string="", **described)
+        for backend in (dpctl.backend_type.level_zero, dpctl.backend_type.opencl)
+    ]
+    monkeypatch.setattr(dpctl, "get_devices", lambda: under_sycl)
+    found = [*opencl_devices.devices.__wrapped__(), *sycl_devices.devices()]
+    assert [device.target for device in found] == [target] * 3
+    assert all(reason in device.reason for device in found)
 
 
 @pytest.mark.parametrize(("version", "extensions"), [gpu[:2] for gpu in GPUS])
@@ -57,7 +88,8 @@ def test_the_table_agrees_with_intels_compiler(version, extensions, tmp_path):
         (Traits("cpu", frozenset(), takes_spirv=False), None, "no SPIR-V"),
         (Traits("gpu", frozenset({"cl_nv_pragma_unroll"})), None, "only Intel GPUs"),
         (Traits("gpu", None), None, "no OpenCL driver"),
-        (Traits("gpu", frozenset({MATRIX}), True, IpVersion(20, 1, 0)), None, BLOCK_IO),
+        (Traits("gpu", frozenset({MATRIX}), True, IpVersion(20, 1, 0)), "xe-lp", BLOCK_IO),
+        (Traits("gpu", frozenset({"cl_intel_subgroups"})), "xe-lp", "no IP version"),
     ],
 )
 def test_other_targets(traits, target, reason):
@@ -82,6 +114,7 @@ def machine(monkeypatch):
     monkeypatch.setattr(discovery, "_opencl_devices", lambda: devices)
     monkeypatch.setattr(discovery, "_sycl", lambda: None)
     monkeypatch.setattr(discovery.environment, "intel_cpu_runtime", lambda: None)
+    monkeypatch.setattr(hardware, "may_have_intel_gpu", lambda: True)
     return devices
 
 
@@ -112,6 +145,7 @@ def test_selection(machine):
         ("sycl:cpu", r"xeflash\[sycl\]"),
         ("sim:xe9", "unknown target 'xe9'"),
         ("opencl:gpu:-1", "unknown device"),
+        ("sim:host", "unknown target 'host'"),
         ("cuda", "unknown device 'cuda'"),
     ],
 )
@@ -203,15 +237,53 @@ def test_a_large_buffer_rebuilds_once_with_wide_addresses(monkeypatch):
     monkeypatch.setattr(device_module, "_LARGE_BUFFER_BYTES", 100)
     gpu = fake("opencl:gpu:0", "cpu")
     builds = []
-    build = gpu.open.build
+    build = type(gpu.open()).build
 
     def record(queue, binary, options, kernels):
         builds.append(options)
         return build(queue, binary, options, kernels)
 
-    monkeypatch.setattr(gpu.open, "build", record)
+    monkeypatch.setattr(type(gpu.open()), "build", record)
     program = Program(artifact(), gpu)
     for size in (2, 8, 9, 3):
         x = np.ones((size, size), np.float32)
         assert (program(x, x) == 2).all()
     assert builds == ["", device_module.LARGE_BUFFER_OPTION]
+
+
+def test_auto_prefers_the_host_to_other_cpus_and_to_unusable_gpus(machine):
+    machine += [fake("opencl:gpu:0", None), fake("opencl:cpu", "cpu")]
+    assert find_device().spec == find_device("auto", "host").spec == "host"
+    with pytest.raises(Error, match="cannot run code for the target cpu"):
+        find_device("host", "cpu")
+    with pytest.raises(Error, match="cannot run code for the target host"):
+        find_device("opencl:cpu", "host")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads sysfs")
+def test_looking_for_an_intel_gpu(tmp_path, monkeypatch):
+    for name in ("_PCI_DEVICES", "_WSL_GPU", "_RENDER_NODES"):
+        monkeypatch.setattr(hardware, name, tmp_path / name)
+
+    def plug_in(vendor, kind):
+        slot = tmp_path / "_PCI_DEVICES" / (vendor + kind)
+        slot.mkdir(parents=True)
+        (slot / "vendor").write_text(f"{vendor}\n")
+        (slot / "class").write_text(f"{kind}\n")
+        return hardware.may_have_intel_gpu()
+
+    assert not hardware.may_have_intel_gpu()
+    (tmp_path / "_RENDER_NODES").mkdir()
+    assert hardware.may_have_intel_gpu()
+    assert not plug_in("0x8086", "0x060000") and not plug_in("0x10de", "0x030000")
+    (tmp_path / "_WSL_GPU").touch()
+    assert hardware.may_have_intel_gpu()
+    (tmp_path / "_WSL_GPU").unlink()
+    assert plug_in("0x8086", "0x038000")
+
+
+@pytest.mark.parametrize("spec", ["opencl:cpu", "sycl:cpu", "sim:xe-lp"])
+def test_xe_lp_code_runs_on_a_cpu(spec):
+    device_for(spec)
+    x = np.ones((3, 3), np.float32)
+    assert (Program(artifact(target="xe-lp"), find_device(spec, "xe-lp"))(x, x) == 2).all()

@@ -8,8 +8,20 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from runtime.tiny_kernels import COLUMNS, DEVICES, ROWS, add, artifact, device_for, matrix
-from xeflash_runtime import program as program_module
+from runtime.tiny_kernels import (
+    COLUMNS,
+    DEVICES,
+    ROWS,
+    add,
+    artifact,
+    build,
+    device_for,
+    guarded,
+    in_place,
+    matrix,
+    numbers,
+)
+from xeflash_runtime import recent
 from xeflash_runtime.artifact import Array, Artifact, Check, Constant, Error, Parameter
 from xeflash_runtime.devices import find_device
 from xeflash_runtime.devices.queue import Queue
@@ -24,10 +36,6 @@ def device(request):
 @pytest.fixture
 def simulator():
     return find_device("sim:cpu")
-
-
-def numbers(*shape, dtype=np.float32):
-    return np.arange(np.prod(shape, dtype=int)).astype(dtype).reshape(shape)
 
 
 def misaligned():
@@ -63,17 +71,8 @@ VIEWS = WRITABLE_VIEWS | {
 }
 
 
-def in_place(access="update"):
-    """arg0 += arg1, or arg0 = arg1 + arg1."""
-    return artifact(
-        add("arg0" if access == "update" else "arg1", "arg1", "arg0"),
-        arguments=(matrix("arg0", access), matrix("arg1")),
-        results=(),
-    )
-
-
 def test_reads_any_view(device):
-    program = Program(artifact(), device)
+    program = build(artifact(), device)
     for name, make in VIEWS.items():
         x = make()
         y = 100 * numbers(*x.shape)
@@ -85,7 +84,7 @@ def test_reads_any_view(device):
 
 @pytest.mark.parametrize("access", ["update", "write"])
 def test_writes_a_view_and_nothing_beside_it(device, access):
-    program = Program(in_place(access), device)
+    program = build(in_place(access), device)
     for name, make in WRITABLE_VIEWS.items():
         x, expected = make(), make()
         y = 100 * numbers(*x.shape)
@@ -97,14 +96,14 @@ def test_writes_a_view_and_nothing_beside_it(device, access):
 def test_inputs_are_read_before_an_overlapping_argument_is_written(device):
     x = numbers(9, 9)
     expected = x + x.T
-    Program(in_place(), device)(x, x.T)
+    build(in_place(), device)(x, x.T)
     np.testing.assert_array_equal(x, expected)
 
 
 def test_written_arguments_may_interleave_but_not_overlap(device):
     arguments = (matrix("arg0", "update"), matrix("arg1", "update"))
     launches = add("arg0", "arg1", "arg0"), add("arg1", "arg1", "arg1")
-    program = Program(artifact(*launches, arguments=arguments, results=()), device)
+    program = build(artifact(*launches, arguments=arguments, results=()), device)
     both, before = numbers(3, 5, 2), numbers(3, 5, 2)
     program(both[..., 0], both[..., 1])
     np.testing.assert_array_equal(both, np.stack([before.sum(2), 2 * before[..., 1]], 2))
@@ -115,7 +114,7 @@ def test_written_arguments_may_interleave_but_not_overlap(device):
 def test_launches_share_a_workspace_and_constants(device):
     row = Constant("const0", "f32", (3,), numbers(3).tobytes())
     scratch = ("workspace", 0, COLUMNS, 1)
-    program = Program(
+    program = build(
         artifact(
             add("arg0", ("const0", "const0.offset", 0, "const0.stride0"), scratch),
             add(scratch, "arg1", "out0", workspace=("*", 4, ROWS, COLUMNS)),
@@ -142,16 +141,14 @@ def with_scalar(dtype, kernel):
 
 
 def test_rank_zero_takes_a_number(device):
-    program = Program(with_scalar("f32", "add"), device)
+    program = build(with_scalar("f32", "add"), device)
     for two in (2, 2.0, np.float32(2), np.array(2, np.float32), numbers(4)[2:3].reshape(())):
         np.testing.assert_array_equal(program(numbers(2, 3), two), numbers(2, 3) + 2)
 
 
 def test_rank_zero_result(device):
     out = ("out0", 0, 0, 0)
-    program = Program(
-        artifact(add("arg0", "arg1", out), results=(Array("out0", "f32", ()),)), device
-    )
+    program = build(artifact(add("arg0", "arg1", out), results=(Array("out0", "f32", ()),)), device)
     result = program(numbers(1, 1) + 1, numbers(1, 1) + 2)
     assert result.shape == () and result == 3
 
@@ -168,25 +165,19 @@ def test_rank_zero_result(device):
 )
 def test_element_types(device, dtype, kernel, given, returned):
     x = numbers(4, 6, dtype=given)[::-1, ::2]
-    result = Program(with_scalar(dtype, kernel), device)(x, 0)
+    result = build(with_scalar(dtype, kernel), device)(x, 0)
     assert result.dtype == returned and result.tobytes() == x.tobytes()
 
 
 @pytest.mark.parametrize(("dtype", "value"), [("i8", 256), ("i8", -129), ("i8", 1.5), ("i1", 2)])
 def test_a_number_must_fit(simulator, dtype, value):
-    program = Program(with_scalar(dtype, "add_i8"), simulator)
+    program = build(with_scalar(dtype, "add_i8"), simulator)
     with pytest.raises(Error, match=f"arg1 is {dtype}, which cannot hold"):
         program(np.zeros((1, 1), bool if dtype == "i1" else np.int8), value)
 
 
-def guarded():
-    aligned = ("and", ("==", "arg0.misalignment", 0), ("==", "arg0.stride1", 1))
-    fast = add("arg0", "arg1", "out0", "add_aligned", aligned, workspace=8)
-    return artifact((fast, add("arg0", "arg1", "out0")))
-
-
 def test_the_simulator_aligns_fresh_arrays_and_keeps_offsets(simulator):
-    program = Program(guarded(), simulator)
+    program = build(guarded(), simulator)
 
     def kernel(x):
         return program.plan(x, x)[0].kernel
@@ -202,8 +193,9 @@ def test_the_simulator_aligns_fresh_arrays_and_keeps_offsets(simulator):
     assert program.plan(numbers(0, 9), numbers(0, 9)) == ()
 
 
-def test_a_cpu_sees_the_real_address():
-    program = Program(guarded(), device_for("opencl:cpu"))
+@pytest.mark.parametrize("spec", ["host", "opencl:cpu"])
+def test_a_cpu_sees_the_real_address(spec):
+    program = build(guarded(), device_for(spec))
     memory = numbers(64)
     for start in range(16):
         x = memory[start : start + 8].reshape(2, 4)
@@ -212,12 +204,12 @@ def test_a_cpu_sees_the_real_address():
 
 def test_the_simulator_poisons_what_was_never_written(simulator):
     launch = add("arg0", ("workspace", 0, 0, 0), "out0", workspace=4)
-    program = Program(artifact(launch, results=(matrix("out0"), matrix("out1"))), simulator)
+    program = build(artifact(launch, results=(matrix("out0"), matrix("out1"))), simulator)
     assert np.isnan(program(numbers(2, 2), numbers(2, 2))).all()
 
 
 def test_the_simulator_refuses_bytes_beside_a_view(simulator):
-    program = Program(artifact(add(("arg0", "arg0.offset", 8, 1), "arg1", "out0")), simulator)
+    program = build(artifact(add(("arg0", "arg0.offset", 8, 1), "arg1", "out0")), simulator)
     with pytest.raises(Error):
         program(numbers(2, 8)[:, ::2], numbers(2, 4))
 
@@ -238,7 +230,7 @@ def test_the_simulator_refuses_bytes_beside_a_view(simulator):
 def test_bad_arguments(simulator, arguments, message):
     checks = (Check(("<=", ROWS, 8), "at most 8 rows"),)
     with pytest.raises(Error, match=message):
-        Program(artifact(checks=checks), simulator)(*arguments)
+        build(artifact(checks=checks), simulator)(*arguments)
 
 
 @pytest.mark.parametrize(
@@ -251,19 +243,19 @@ def test_bad_arguments(simulator, arguments, message):
 )
 def test_bad_written_arguments(simulator, target, message):
     with pytest.raises(Error, match=f"arg0 is written in place.*{message}"):
-        Program(in_place(), simulator)(target, numbers(5, 7))
+        build(in_place(), simulator)(target, numbers(5, 7))
 
 
 def test_a_parameter_must_fit(simulator):
     tall = np.broadcast_to(np.float32(0), (2**31, 1))
     with pytest.raises(Error, match=r"arg0\.size0 is 2147483648, which does not fit in i32"):
-        Program(artifact(), simulator)(tall, tall)
+        build(artifact(), simulator)(tall, tall)
 
 
 def test_a_call_that_cannot_fit(device):
     huge = np.broadcast_to(np.float32(0), (2**24, 2**24))
     with pytest.raises(Error, match=r"the call needs [\d,]+ bytes"):
-        Program(artifact(), device)(huge, huge)
+        build(artifact(), device)(huge, huge)
 
 
 @pytest.mark.parametrize("spec", ["opencl:cpu", "sycl:cpu"])
@@ -280,29 +272,30 @@ def test_a_manifest_that_does_not_fit_its_binary(spec, change, message):
     launch = dataclasses.replace(add("arg0", "arg1", "out0"), **change)
     x = numbers(2, 2)
     with pytest.raises(Error, match=message):
-        Program(artifact(launch), device)(x, x)
-    np.testing.assert_array_equal(Program(artifact(), device)(x, x), x + x)
+        build(artifact(launch), device)(x, x)
+    np.testing.assert_array_equal(build(artifact(), device)(x, x), x + x)
 
 
-def test_a_binary_that_is_not_spirv(device):
+def test_a_binary_of_another_kind(device):
+    manifest = artifact(target=device.target).manifest
     with pytest.raises(Error):
-        Program(Artifact(artifact().manifest, b"kernel void add() {}"), device)
+        Program(Artifact(manifest, b"kernel void add() {}"), device)
 
 
 def test_a_build_failure():
     with pytest.raises(Error, match="-no-such-option"):
-        Program(artifact(build_options="-no-such-option"), device_for("opencl:cpu"))
+        build(artifact(build_options="-no-such-option"), device_for("opencl:cpu"))
 
 
 def test_profile(device):
     x = numbers(8, 8)
-    result, seconds = Program(artifact(), device).profile(x, x)
+    result, seconds = build(artifact(), device).profile(x, x)
     np.testing.assert_array_equal(result, x + x)
     assert seconds is None if device.spec.startswith("sim") else 0 < seconds < 5
 
 
 def test_threads_share_a_program(device):
-    program = Program(artifact(), device)
+    program = build(artifact(), device)
 
     def work(seed):
         x = numbers(1 + seed % 5, 9) + seed
@@ -313,8 +306,8 @@ def test_threads_share_a_program(device):
 
 
 def test_plans_are_remembered_and_bounded(simulator, monkeypatch):
-    monkeypatch.setattr(program_module, "MAX_PLANS", 2)
-    program = Program(artifact(), simulator)
+    monkeypatch.setattr(recent, "MAX_ENTRIES", 2)
+    program = build(artifact(), simulator)
 
     def plan(rows):
         return program.plan(numbers(rows, 2), numbers(rows, 2))
@@ -326,7 +319,7 @@ def test_plans_are_remembered_and_bounded(simulator, monkeypatch):
 
 
 def test_a_call_keeps_no_array(device):
-    program = Program(artifact(), device)
+    program = build(artifact(), device)
     x = numbers(4, 4)
     references = sys.getrefcount(x)
     result = weakref.ref(program(x, x))
@@ -355,17 +348,59 @@ def test_reused_buffers_do_not_disturb_constants_or_earlier_results(device, monk
     monkeypatch.setattr(Queue, "max_kept_bytes", 4096)
     one = Constant("const0", "f32", (), np.float32(1).tobytes())
     launch = add("arg0", ("const0", 0, 0, 0), "out0")
-    increment = Program(artifact(launch, arguments=(matrix("arg0"),), constants=(one,)), device)
-    double = Program(artifact(), device)
+    increment = build(artifact(launch, arguments=(matrix("arg0"),), constants=(one,)), device)
+    double = build(artifact(), device)
     inputs = [numbers(rows, 8) for rows in (3, 1, 200, 20, 2)]
     results = [(increment(x), double(x, x)) for x in inputs]
     for x, result in zip(inputs, results, strict=True):
         np.testing.assert_array_equal(result, (x + 1, x + x))
 
 
-@pytest.mark.parametrize("spec", ["opencl:cpu", "opencl:cpu+copies"])
+@pytest.mark.parametrize("spec", ["host", "opencl:cpu", "opencl:cpu+copies"])
 def test_a_view_that_spans_more_than_4_gb(spec):
     # Pages that are never touched cost nothing.
     x = np.empty((2, 2**30 + 8), np.float32)[::-1, :3]
     x[...] = numbers(2, 3)
-    np.testing.assert_array_equal(Program(artifact(), device_for(spec))(x, x), 2 * numbers(2, 3))
+    np.testing.assert_array_equal(build(artifact(), device_for(spec))(x, x), 2 * numbers(2, 3))
+
+
+def test_element_0_of_an_empty_array_can_be_read(device):
+    one_group = dataclasses.replace(add("arg0", "arg1", "out0"), groups=(1, 1))
+    program = build(artifact(one_group), device)
+    assert program(numbers(0, 3), numbers(5, 3)[5:]).shape == (0, 3)
+
+
+def test_a_bound_call_takes_other_arrays_like_the_first(device):
+    program = build(artifact(), device)
+    for name, make in VIEWS.items():
+        call, x = program.bind(make(), make()), make()
+        np.testing.assert_array_equal(call(x, make()), x + x, err_msg=name)
+    call = program.bind(numbers(5, 7), numbers(5, 7))
+    np.testing.assert_array_equal(call(misaligned(), numbers(5, 7)), 2 * numbers(5, 7))
+    with pytest.raises(Error, match="takes 2 arguments"):
+        call(numbers(5, 7))
+    with pytest.raises(Error, match="must be an array of numbers"):
+        call(numbers(5, 7), None)
+    with pytest.raises(Error, match="dimension 1 must be 3"):
+        program.bind(numbers(2, 3), numbers(2, 4))
+
+
+def test_a_bound_call_still_minds_what_it_writes(device):
+    call = build(in_place(), device).bind(numbers(9, 9), numbers(9, 9).T)
+    x = numbers(9, 9)
+    call(x, x.T)
+    np.testing.assert_array_equal(x, numbers(9, 9) + numbers(9, 9).T)
+    x.flags.writeable = False
+    with pytest.raises(Error, match="read-only"):
+        call(x, numbers(9, 9).T)
+
+
+def test_results_go_into_the_callers_memory(device):
+    program, x = build(artifact(), device), numbers(4, 5)
+    out = program(x, x)
+    program.into([out], out, x)
+    np.testing.assert_array_equal(out, 3 * x)
+    with pytest.raises(Error, match=r"out0 must have the shape \(4, 5\), be C-contiguous"):
+        program.into([numbers(5, 4).T], x, x)
+    with pytest.raises(Error, match="has 1 results, not 0"):
+        program.into([], x, x)

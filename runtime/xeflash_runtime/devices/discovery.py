@@ -1,6 +1,7 @@
 """From a spec such as "opencl:gpu:1" to a device. A driver is imported only when it is asked."""
 
 import dataclasses
+import functools
 import importlib.util
 import re
 from collections.abc import Iterable, Sequence
@@ -80,8 +81,7 @@ def _named(spec: str) -> Device:
             return seen[int(index)]
         raise _missing(f"there is no device {spec}", kind, seen)
     if api == "sycl" and selector:
-        if (sycl := _sycl()) is None:
-            raise Error(f"{spec} needs dpctl: pip install 'xeflash[sycl]'")
+        sycl = require_sycl(spec)
         device: Device | None = sycl.select(selector)
         if device is None:
             raise _missing(f"there is no device {spec}", None, sycl.devices())
@@ -125,6 +125,7 @@ def _opencl_devices() -> Sequence[Device]:
     return opencl_devices.devices()
 
 
+@functools.cache
 def _sycl() -> ModuleType | None:
     if importlib.util.find_spec("dpctl") is None:
         return None
@@ -132,6 +133,12 @@ def _sycl() -> ModuleType | None:
     from xeflash_runtime.devices import sycl_devices
 
     return sycl_devices
+
+
+def require_sycl(purpose: str) -> ModuleType:
+    if (sycl := _sycl()) is None:
+        raise Error(f"{purpose} needs dpctl: pip install 'xeflash[sycl]'")
+    return sycl
 
 
 def _sycl_devices() -> Sequence[Device]:

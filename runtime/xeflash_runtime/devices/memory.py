@@ -6,10 +6,11 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from xeflash_runtime.allocation import aligned_bytes
 from xeflash_runtime.artifact import ALIGNMENT
 from xeflash_runtime.devices.queue import DriverQueue, Queue
 from xeflash_runtime.dtypes import HostArray
-from xeflash_runtime.layout import Layout, address, aligned_bytes, span
+from xeflash_runtime.layout import Layout, address, span
 
 QueueT = TypeVar("QueueT")
 

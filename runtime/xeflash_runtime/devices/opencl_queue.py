@@ -3,14 +3,14 @@
 import contextlib
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import pyopencl as cl
 
 from xeflash_runtime import cache
 from xeflash_runtime.devices.memory import SharedMemory
-from xeflash_runtime.devices.queue import DriverQueue, Turn, check_kernel
+from xeflash_runtime.devices.queue import DriverQueue, Turn, check_kernel, pieces
 from xeflash_runtime.dtypes import HostArray
 from xeflash_runtime.layout import Bytes, Layout
 from xeflash_runtime.plan import INTEGER_BYTES, Dispatch
@@ -30,7 +30,7 @@ class _Command(NamedTuple):
 class OpenCLQueue(DriverQueue):
     def __init__(self, device: cl.Device, identity: str) -> None:
         """`identity` covers everything about the device that affects a built binary."""
-        super().__init__(Turn(device.name.strip(), (cl.Error,)), device.global_mem_size)
+        super().__init__(Turn(device.name.strip(), (cl.Error,)), device.global_mem_size, self)
         self._device = device
         self._identity = identity
         self._context = cl.Context([device])
@@ -94,12 +94,19 @@ class OpenCLQueue(DriverQueue):
             flags |= _MEM_ALLOW_UNRESTRICTED_SIZE_INTEL
         return cl.Buffer(self._context, flags, nbytes)
 
-    def upload(self, buffer: cl.Buffer, source: Bytes) -> None:
-        # A blocking write may return before the device has the data, which the other queue needs.
-        cl.enqueue_copy(self._queue, buffer, source, is_blocking=True).wait()
+    def upload(self, buffer: cl.Buffer, source: Bytes, starts: Sequence[int] = (0,)) -> None:
+        self._copy((buffer, run, {"dst_offset": at}) for run, at in pieces(source, starts))
 
-    def download(self, destination: Bytes, buffer: cl.Buffer) -> None:
-        cl.enqueue_copy(self._queue, destination, buffer, is_blocking=True)
+    def download(self, destination: Bytes, buffer: cl.Buffer, starts: Sequence[int] = (0,)) -> None:
+        self._copy((run, buffer, {"src_offset": at}) for run, at in pieces(destination, starts))
+
+    def _copy(self, copies: Iterable[tuple[Any, Any, dict[str, Any]]]) -> None:
+        # Dropping one of these events waits for it, so an exception cannot leave a copy running.
+        events = [
+            cl.enqueue_copy(self._queue, destination, source, is_blocking=False, **offset)
+            for destination, source, offset in copies
+        ]
+        cl.wait_for_events(events)
 
 
 def _kernels(program: cl.Program, options: str) -> dict[str, cl.Kernel]:

@@ -2,11 +2,11 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 from xeflash_runtime.artifact import ALIGNMENT, Error
-from xeflash_runtime.layout import Bytes
+from xeflash_runtime.layout import Bytes, Layout
 from xeflash_runtime.plan import Dispatch
 
 _SPIRV_MAGIC = b"\x03\x02\x23\x07"
@@ -43,9 +43,11 @@ class Queue(ABC):
     # Allocating is slow, and leaks a little under SYCL, so this much is kept for the next call.
     max_kept_bytes = 256 * 2**20
 
-    def __init__(self, turn: Turn, capacity: int) -> None:
+    def __init__(self, turn: Turn, capacity: int, hardware: Hashable) -> None:
+        """Queues with equal `hardware` can run the same artifacts."""
         self.turn = turn
         self.capacity = capacity
+        self.hardware = hardware
         self._kept: dict[int, tuple[int, Any]] = {}
 
     @abstractmethod
@@ -65,7 +67,7 @@ class Queue(ABC):
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Any:
-        """An aligned buffer. `nbytes` may be 0."""
+        """An aligned buffer. One of 0 bytes still has `ALIGNMENT` readable ones."""
 
     def buffer(self, slot: int | None, nbytes: int) -> Any:
         """A buffer for a call's `slot`th array, which the next call may reuse; or a lasting one."""
@@ -81,11 +83,33 @@ class Queue(ABC):
         return self._kept[slot][1]
 
 
-class DriverQueue(Queue):
-    """The queue of a real driver, which has memory of its own."""
+class DeviceQueue(Queue):
+    """A device with memory of its own.
+
+    A transfer divides its host bytes evenly among `starts`, which count bytes into the buffer.
+    """
+
+    @abstractmethod
+    def upload(self, buffer: Any, source: Bytes, starts: Sequence[int] = (0,)) -> None:
+        """Copy, and return when the device has the data."""
+
+    @abstractmethod
+    def download(self, destination: Bytes, buffer: Any, starts: Sequence[int] = (0,)) -> None:
+        """Copy, and return when `destination` is filled."""
+
+    def address(self, buffer: Any) -> int:
+        """Where `buffer` starts, or 0 if the driver does not say."""
+        return 0
+
+    def resident(self, buffer: Any, layout: Layout, access: str) -> Any:
+        """What `run` takes for an array that lies in `buffer`."""
+        return buffer
+
+
+class DriverQueue(DeviceQueue):
+    """The queue of a real driver."""
 
     def allocate(self, nbytes: int) -> Any:
-        # Drivers refuse empty buffers.
         return self._allocate(max(nbytes, ALIGNMENT))
 
     def build(self, binary: bytes, options: str, kernels: Sequence[str]) -> Any:
@@ -99,13 +123,10 @@ class DriverQueue(Queue):
     @abstractmethod
     def _build(self, binary: bytes, options: str) -> Any: ...
 
-    @abstractmethod
-    def upload(self, buffer: Any, source: Bytes) -> None:
-        """Copy, and return when `source` is no longer needed."""
 
-    @abstractmethod
-    def download(self, destination: Bytes, buffer: Any) -> None:
-        """Copy, and return when `destination` is filled."""
+def pieces(host: Bytes, starts: Sequence[int]) -> Iterator[tuple[Bytes, int]]:
+    """Each run of a transfer, and its start."""
+    return zip(host.reshape(len(starts), -1), starts, strict=True)
 
 
 def check_kernel(dispatch: Dispatch, parameter_count: int | None) -> None:

@@ -60,8 +60,25 @@ def _device(spec: str, native: Any) -> Device:
 
 
 @functools.cache
-def _open(native: Any) -> SyclQueue:
+def device_and_queue(native: Any, context: Any) -> tuple[Device, SyclQueue]:
+    """For memory that another library allocated in `context`."""
+    root = native
+    while root.parent_device is not None:
+        root = root.parent_device
+    device = _device(f"sycl:{root.filter_string}", native)
+    return device, _open(native, context)
+
+
+def _open(native: Any, context: Any = None) -> SyclQueue:
     try:
-        return SyclQueue(native)
+        return _queue(native, _default_context(native) if context is None else context)
     except (dpctl.SyclQueueCreationError, dpctl.SyclContextCreationError) as error:
         raise Error(f"cannot open {native.name}: {error}") from error
+
+
+@functools.cache
+def _default_context(native: Any) -> Any:
+    return dpctl.SyclQueue(native).sycl_context
+
+
+_queue = functools.cache(SyclQueue)

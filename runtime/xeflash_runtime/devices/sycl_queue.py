@@ -2,7 +2,7 @@
 
 import ctypes
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import dpctl
@@ -11,8 +11,8 @@ import dpctl.program
 
 from xeflash_runtime.artifact import ALIGNMENT, Error
 from xeflash_runtime.devices.device import LARGE_BUFFER_OPTION
-from xeflash_runtime.devices.queue import DriverQueue, Turn, check_kernel
-from xeflash_runtime.layout import Bytes
+from xeflash_runtime.devices.queue import DriverQueue, Turn, check_kernel, pieces
+from xeflash_runtime.layout import Bytes, memory_at
 from xeflash_runtime.plan import Dispatch
 
 _LEVEL_ZERO_OPTIONS = {
@@ -39,14 +39,14 @@ class _Command(NamedTuple):
 
 
 class SyclQueue(DriverQueue):
-    def __init__(self, device: Any) -> None:
-        super().__init__(Turn(device.name.strip(), _DRIVER_ERRORS), device.global_mem_size)
+    def __init__(self, device: Any, context: Any) -> None:
+        super().__init__(Turn(device.name.strip(), _DRIVER_ERRORS), device.global_mem_size, device)
         self._device = device
         self._is_level_zero = device.backend == dpctl.backend_type.level_zero
         # SYCL queues are out of order unless asked. Both of these are idle between calls.
-        self._queue = dpctl.SyclQueue(device, property="in_order")
+        self._queue = dpctl.SyclQueue(context, device, property="in_order")
         self._timed_queue = dpctl.SyclQueue(
-            self._queue.sycl_context, device, property=("in_order", "enable_profiling")
+            context, device, property=("in_order", "enable_profiling")
         )
 
     def _build(self, binary: bytes, options: str) -> Any:
@@ -108,8 +108,24 @@ class SyclQueue(DriverQueue):
                 )
             raise Error(message) from None
 
-    def upload(self, buffer: Any, source: Bytes) -> None:
-        self._queue.memcpy(buffer, source, source.nbytes)
+    def address(self, buffer: Any) -> int:
+        return int(buffer.__sycl_usm_array_interface__["data"][0])
 
-    def download(self, destination: Bytes, buffer: Any) -> None:
-        self._queue.memcpy(destination, buffer, destination.nbytes)
+    def upload(self, buffer: Any, source: Bytes, starts: Sequence[int] = (0,)) -> None:
+        self._copy((there, run) for run, there in self._runs(source, buffer, starts))
+
+    def download(self, destination: Bytes, buffer: Any, starts: Sequence[int] = (0,)) -> None:
+        self._copy(self._runs(destination, buffer, starts))
+
+    def _runs(self, host: Bytes, buffer: Any, starts: Sequence[int]) -> list[tuple[Any, Any]]:
+        # dpctl's copy takes no offset, but hands any Python buffer's address to SYCL unread.
+        base = self.address(buffer)
+        return [(run, memory_at(base + start, run.size)) for run, start in pieces(host, starts)]
+
+    def _copy(self, copies: Iterable[tuple[Any, Any]]) -> None:
+        try:
+            events = [self._queue.memcpy_async(to, source, len(to)) for to, source in copies]
+            dpctl.SyclEvent.wait_for(events)
+        except BaseException:
+            self._queue.wait()
+            raise

@@ -9,6 +9,10 @@ TARGETS = (*SPIRV_TARGETS, HOST)
 
 MATRIX = "cl_intel_subgroup_matrix_multiply_accumulate"
 BLOCK_IO = "cl_intel_subgroup_2d_block_io"
+_INTEL_SUBGROUPS = "cl_intel_subgroups"
+
+_ALCHEMIST = ((12, 55), (12, 56), (12, 57))
+_DATA_CENTER_MAX = ((12, 60), (12, 61))
 
 
 class IpVersion(NamedTuple):
@@ -47,14 +51,20 @@ def choose_target(traits: Traits) -> tuple[str | None, str]:
         return None, "no OpenCL driver reports its extensions; install one, or name a target"
     ip = traits.ip_version
     if ip is None:
+        if _INTEL_SUBGROUPS in traits.extensions:
+            return "xe-lp", "an Intel GPU whose driver reports no IP version"
         return None, "it reports no Intel IP version, and only Intel GPUs have a target"
+    needs: tuple[str, ...]
     if ip.architecture >= 20:
-        target = "xe2"
-    elif ip[:2] in ((12, 60), (12, 61)):
-        target = "xe-hpc"
+        target, needs, units = "xe2", (MATRIX, BLOCK_IO), "DPAS and 2D block IO"
+    elif ip[:2] in _DATA_CENTER_MAX:
+        target, needs, units = "xe-hpc", (MATRIX, BLOCK_IO), "DPAS and 2D block IO"
+    elif ip[:2] in _ALCHEMIST:
+        target, needs, units = "xe-hpg", (MATRIX,), "DPAS at subgroup size 8"
+    elif MATRIX in traits.extensions:
+        return "xe-lp", f"IP version {ip}, for which Intel's compiler refuses the DPAS opcode"
     else:
-        family = "xe-hpg" if MATRIX in traits.extensions else "xe-lp"
-        return None, f"IP version {ip} needs the target {family}, which does not exist yet"
-    if missing := [name for name in (MATRIX, BLOCK_IO) if name not in traits.extensions]:
-        return None, f"IP version {ip}, but the driver does not report {' or '.join(missing)}"
-    return target, f"IP version {ip}, with DPAS and 2D block IO"
+        return "xe-lp", f"IP version {ip}, with no matrix unit"
+    if missing := [name for name in needs if name not in traits.extensions]:
+        return "xe-lp", f"IP version {ip}, but the driver does not report {' or '.join(missing)}"
+    return target, f"IP version {ip}, with {units}"

@@ -23,7 +23,7 @@ def _comparison(operator: str) -> Callable[[Word, Word | int], Word]:
 
 @dataclass(frozen=True)
 class Word:
-    """An integer, a truth value or an address. Every access through one is seq_cst or private."""
+    """An integer, a truth value or an address. Its methods are atomic, and indexing is not."""
 
     code: Code
     value: Any
@@ -120,10 +120,10 @@ class Code:
     def minimum(self, a: Word, b: Word | int) -> Word:
         return self.select(a < b, a, b)
 
-    def when(self, condition: Word) -> contextlib.AbstractContextManager[object]:
-        block: contextlib.AbstractContextManager[object]
-        block = self.builder.if_then(self._bit(condition))
-        return block
+    @contextlib.contextmanager
+    def when(self, condition: Word) -> Iterator[None]:
+        with self.builder.if_then(self._bit(condition)):
+            yield
 
     @contextlib.contextmanager
     def loop(self, condition: Callable[[], Word]) -> Iterator[None]:
@@ -157,7 +157,7 @@ class Code:
     @contextlib.contextmanager
     def on_stack(self, top: Word) -> Iterator[None]:
         # A variable-sized allocation makes LLVM address this frame through the frame pointer.
-        self.builder.store(WORD(0), self.builder.alloca(WORD, (top & 1 | 1).value))
+        self.local(top & 1 | 1).store(0)
         previous = self._intrinsic("llvm.stacksave.p0", _POINTER)
         self._intrinsic("llvm.stackrestore.p0", ir.VoidType(), top.pointer)
         yield

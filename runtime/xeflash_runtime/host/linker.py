@@ -30,6 +30,11 @@ def _session() -> Any:
     return llvm.create_lljit_compiler(machine(), use_jit_link=True, suppress_errors=True)
 
 
+def architecture(binary: bytes) -> bytes:
+    """The fields of an ELF or Mach-O header that name a machine. JITLink would link for any."""
+    return binary[:6] + binary[16:20] if binary.startswith(b"\x7fELF") else binary[:8]
+
+
 def link(binary: bytes, names: Iterable[str]) -> Any:
     """A mapping from `names` to addresses, which are valid for as long as it lives."""
     builder = llvm.JITLibraryBuilder().add_object_img(binary).add_current_process()

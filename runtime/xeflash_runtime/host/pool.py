@@ -4,7 +4,6 @@ import ctypes
 import mmap
 import os
 import threading
-from collections.abc import Callable
 from pathlib import Path
 
 import llvmlite
@@ -12,17 +11,20 @@ import llvmlite.binding as llvm
 
 from xeflash_runtime import cache
 from xeflash_runtime.host import linker, threads
-
-# Kernels may use 1 MB, and the C library and signal handlers need some more.
-_STACK_BYTES = 2 * 2**20
+from xeflash_runtime.host.records import STACK_BYTES
 
 
-class _Stack(threading.local):
-    """Where the calling thread runs kernels. Pages that are never touched cost nothing."""
-
+class _Thread(threading.local):
     def __init__(self) -> None:
-        self._memory = mmap.mmap(-1, _STACK_BYTES, mmap.MAP_PRIVATE)
-        self.top = ctypes.addressof(ctypes.c_char.from_buffer(self._memory)) + _STACK_BYTES
+        # Pages that are never touched cost nothing.
+        memory = mmap.mmap(-1, STACK_BYTES, mmap.MAP_PRIVATE)
+        self.stack = (ctypes.c_char * STACK_BYTES).from_buffer(memory)
+
+
+def run(record: bytes) -> None:
+    """Run a packed `records.Call`, without the GIL."""
+    # As an argument, the stack outlives a daemon thread's locals, which go at interpreter exit.
+    _run(record, _thread.stack)
 
 
 def _object_file() -> bytes:
@@ -45,15 +47,15 @@ def _start() -> None:
     threads.follow(_resize if has_semaphores else lambda count: _resize(1))
 
 
-_library = linker.link(_object_file(), ["xeflash_run", "xeflash_resize", "xeflash_reset"])
+_binary = _object_file()
+architecture = linker.architecture(_binary)
+_library = linker.link(_binary, ["xeflash_run", "xeflash_resize", "xeflash_reset"])
 # Workers are inside this code until the process ends, even while the interpreter shuts down.
 _library.detach()
 _reset = ctypes.CFUNCTYPE(ctypes.c_int64)(_library["xeflash_reset"])
 _resize = ctypes.CFUNCTYPE(None, ctypes.c_int64)(_library["xeflash_resize"])
-
-stack = _Stack()
-# Takes a packed `records.Call`, and releases the GIL.
-run: Callable[[bytes], None] = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(_library["xeflash_run"])
+_run = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p)(_library["xeflash_run"])
+_thread = _Thread()
 
 _start()
 os.register_at_fork(after_in_child=_start)

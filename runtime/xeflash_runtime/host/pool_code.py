@@ -10,7 +10,7 @@ it waits only for groups that are already running.
 import time
 
 from xeflash_runtime.host.assembler import Code, Word
-from xeflash_runtime.host.records import Call, Launch
+from xeflash_runtime.host.records import STACK_BYTES, Call, Launch
 
 # In nanoseconds: the least work that is worth offering to a spinning worker, the least that is
 # worth waking one, and how long a thread spins before it sleeps.
@@ -18,7 +18,6 @@ _SHARE = 5_000
 _WAKE = 60_000
 _SPIN = 100_000
 _BATCHES_PER_THREAD = 64
-_WORKER_STACK_BYTES = 4 * 2**20
 _KERNEL, _PARAMETERS, _FIRST_TICKET = range(3)
 _SEMAPHORE_WORDS = _ATTRIBUTE_WORDS = 16
 
@@ -47,7 +46,7 @@ _LINES = (
 
 
 def module_text(triple: str) -> str:
-    """Defines `xeflash_run(call)`, `xeflash_resize(threads)` and `xeflash_reset()`."""
+    """Defines `xeflash_run(call, stack)`, `xeflash_resize(threads)` and `xeflash_reset()`."""
     code = Code(triple)
     pool = _State(code)
     when, loop, call = code.when, code.loop, code.call
@@ -83,7 +82,8 @@ def module_text(triple: str) -> str:
             when(pool.workers.replace(workers, workers + 1)),
         ):
             call("pthread_attr_init", attributes)
-            call("pthread_attr_setstacksize", attributes, _WORKER_STACK_BYTES)
+            # Thread-local variables come out of a stack too, and some libraries have many.
+            call("pthread_attr_setstacksize", attributes, 2 * STACK_BYTES)
             entry = code.function_address("worker", 1)
             # A worker that cannot start stays counted, so that it is not tried at every launch.
             with when(failed(call("pthread_create", thread, attributes, entry, 0)).equals(0)):
@@ -198,9 +198,9 @@ def module_text(triple: str) -> str:
             run_launch(launches[index], launches.at(count))
 
     @code.define
-    def xeflash_run(record: Word) -> None:
+    def xeflash_run(record: Word, stack: Word) -> None:
         # A Python thread's own stack may be smaller than a kernel needs.
-        with code.on_stack(record[Call.STACK_TOP]):
+        with code.on_stack(stack + STACK_BYTES):
             run_launches(record)
 
     @code.define

@@ -1,17 +1,19 @@
 """Launching on the host. A buffer is an array of bytes."""
 
-import ctypes
 import os
 import struct
 import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from xeflash_runtime.artifact import ALIGNMENT, Error
+import numpy as np
+
+from xeflash_runtime.allocation import aligned_bytes
+from xeflash_runtime.artifact import Error
 from xeflash_runtime.devices.queue import Queue, Turn
 from xeflash_runtime.host import linker, pool
 from xeflash_runtime.host.records import NOT_A_BUFFER, UNKNOWN_COST
-from xeflash_runtime.layout import Bytes, address, aligned_bytes
+from xeflash_runtime.layout import Bytes, address
 from xeflash_runtime.plan import Dispatch
 
 _MAX_GROUPS = 2**31 - 1
@@ -22,6 +24,11 @@ class Command(NamedTuple):
 
     address: int
     owners: object
+
+
+def launch_words(commands: Sequence[Command]) -> list[int]:
+    """The part of a `records.Call` before the buffers."""
+    return [len(commands), *(command.address for command in commands)]
 
 
 class _EveryThreadAtOnce(Turn):
@@ -37,9 +44,11 @@ class _EveryThreadAtOnce(Turn):
 class HostQueue(Queue):
     def __init__(self) -> None:
         memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        super().__init__(_EveryThreadAtOnce("host", ()), memory)
+        super().__init__(_EveryThreadAtOnce("host", ()), memory, self)
 
     def build(self, binary: bytes, options: str, kernels: Sequence[str]) -> Any:
+        if linker.architecture(binary) != pool.architecture:
+            raise Error("the artifact's binary is not an object file for this machine")
         return linker.link(binary, kernels)
 
     def prepare(self, module: Any, dispatch: Dispatch) -> Command:
@@ -52,21 +61,20 @@ class HostQueue(Queue):
         words = [module[dispatch.kernel], groups, UNKNOWN_COST, len(dispatch.parameters)]
         for kind, value in dispatch.parameters:
             words += (value, 0) if kind == "buffer" else (NOT_A_BUFFER, value)
-        record = ctypes.create_string_buffer(struct.pack(f"{len(words)}q", *words))
-        return Command(ctypes.addressof(record), (record, module))
+        record = np.array(words, np.int64)
+        return Command(address(record), (record, module))
 
     def run(
         self, commands: Sequence[Command], buffers: Sequence[Bytes], profile: bool
     ) -> float | None:
-        words = [pool.stack.top, len(commands), *(command.address for command in commands)]
-        words += map(address, buffers)
+        words = [*launch_words(commands), *map(address, buffers)]
         record = struct.pack(f"{len(words)}q", *words)
         started = time.perf_counter()
         pool.run(record)
         return time.perf_counter() - started if profile else None
 
     def allocate(self, nbytes: int) -> Bytes:
-        return aligned_bytes(max(nbytes, ALIGNMENT))
+        return aligned_bytes(nbytes)
 
     def buffer(self, slot: int | None, nbytes: int) -> Bytes:
         # Calls run side by side, so they cannot share a slot.

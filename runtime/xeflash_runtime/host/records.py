@@ -2,6 +2,8 @@
 
 from enum import IntEnum
 
+# Kernels may use 1 MB, and the C library and signal handlers need some more.
+STACK_BYTES = 2 * 2**20
 NOT_A_BUFFER = -1
 # A launch that has never run is shared: planning it took longer than waking a worker does.
 UNKNOWN_COST = 2**40
@@ -10,9 +12,8 @@ UNKNOWN_COST = 2**40
 class Call(IntEnum):
     """After the addresses of its launches come those of its buffers."""
 
-    STACK_TOP = 0
-    LAUNCH_COUNT = 1
-    LAUNCHES = 2
+    LAUNCH_COUNT = 0
+    LAUNCHES = 1
 
 
 class Launch(IntEnum):

@@ -1,35 +1,12 @@
 """Builds small kernels from LLVM IR, with nothing from the compiler."""
 
-import pickle
 import re
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 
+from runtime.spirv_back_end import emit_spirv
 from xeflash_runtime.simulator import Buffer, Module
-
-# Each module gets a process of its own. A fault in LLVM's back end ends the process, and a second
-# module in one process can inherit label ids from the first, which makes it invalid.
-BACK_END = """
-import os, pickle, sys
-import llvmlite.binding as llvm
-llvm.initialize_all_targets()
-llvm.initialize_all_asmprinters()
-llvm.set_option("tests", "--spirv-ext=+SPV_INTEL_subgroup_matrix_multiply_accumulate,"
-    "+SPV_INTEL_2d_block_io,+SPV_INTEL_bfloat16_conversion,+SPV_INTEL_subgroups")
-target = llvm.Target.from_triple("spirv64v1.4-unknown-unknown")
-while sys.stdin.buffer.peek():
-    module = llvm.parse_assembly(pickle.load(sys.stdin.buffer))
-    module.verify()
-    if not os.fork():
-        pickle.dump(target.create_target_machine().emit_object(module), sys.stdout.buffer)
-        sys.stdout.flush()
-        os._exit(0)
-    if os.wait()[1]:
-        break
-"""
 
 KERNEL = """
 target triple = "spirv64v1.4-unknown-unknown"
@@ -92,23 +69,7 @@ class Kernel:
 
 @pytest.fixture(scope="session")
 def back_end():
-    running = []
-
-    def emit(text):
-        if not running:
-            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-            running.append(subprocess.Popen([sys.executable, "-c", BACK_END], **pipes))
-        pickle.dump(text, running[0].stdin)
-        running[0].stdin.flush()
-        try:
-            return pickle.load(running[0].stdout)
-        except EOFError:
-            running.pop().communicate()
-            pytest.fail(f"LLVM rejected\n{text}")
-
-    yield emit
-    for process in running:
-        process.communicate()
+    return emit_spirv
 
 
 @pytest.fixture

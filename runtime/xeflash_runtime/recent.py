@@ -1,0 +1,19 @@
+"""A dictionary that forgets."""
+
+from collections.abc import Hashable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+MAX_ENTRIES = 256
+
+
+class Recent(dict[Hashable, T]):
+    """Keeps the latest entries. Threads may share one without a lock."""
+
+    def add(self, key: Hashable, value: T) -> T:
+        self[key] = value
+        if len(self) > MAX_ENTRIES:
+            for old in list(self)[:-MAX_ENTRIES]:
+                self.pop(old, None)
+        return value

@@ -1,0 +1,184 @@
+"""A strided view of device memory."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from xeflash_runtime.allocation import aligned_bytes, aligned_empty
+from xeflash_runtime.artifact import ALIGNMENT, Error
+from xeflash_runtime.devices import Device
+from xeflash_runtime.dtypes import HostArray
+from xeflash_runtime.layout import Bytes, Layout, address, memory_at, overlaps_itself
+from xeflash_runtime.resident import strided
+from xeflash_runtime.resident.storage import Storage
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DeviceArray:
+    """Element 0 lies `start` bytes into `storage`. `strides` are in bytes, as in NumPy."""
+
+    storage: Storage
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    strides: tuple[int, ...]
+    start: int = 0
+
+    @classmethod
+    def filling(cls, storage: Storage, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Self:
+        """A C-contiguous array from the start of `storage`."""
+        strides = Layout.contiguous(shape, dtype.itemsize).strides
+        return cls(storage, shape, dtype, tuple(stride * dtype.itemsize for stride in strides))
+
+    @property
+    def device(self) -> Device:
+        return self.storage.device
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    def __len__(self) -> int:
+        return len(self.ghost())
+
+    def __iter__(self) -> Iterator[Self]:
+        return (self[index] for index in range(len(self)))
+
+    def __repr__(self) -> str:
+        return f"DeviceArray(shape={self.shape}, dtype={self.dtype}, device={self.device.spec})"
+
+    def __getitem__(self, index: object) -> Self:
+        return self._view(lambda array: array[strided.basic_index(index)])
+
+    def reshape(self, *shape: Any) -> Self:
+        """Raises where NumPy would copy."""
+        return self._view(lambda array: array.reshape(*shape, copy=False))
+
+    def transpose(self, *axes: Any) -> Self:
+        return self._view(lambda array: array.transpose(*axes))
+
+    def swapaxes(self, first: int, second: int) -> Self:
+        return self._view(lambda array: array.swapaxes(first, second))
+
+    def broadcast_to(self, shape: tuple[int, ...]) -> Self:
+        return self._view(lambda array: np.broadcast_to(array, shape, subok=True))
+
+    def numpy(self) -> HostArray:
+        """A C-contiguous copy on the host."""
+        copy = aligned_empty(self.shape, self.dtype)
+        if self.size:
+            self.storage.settle()
+            with self.storage.queue.turn:
+                if starts := self._runs():
+                    self.storage.queue.download(_bytes(copy), self.storage.buffer, starts)
+                else:
+                    copy[...] = self._download_span()[2]
+        return copy
+
+    def copy(self) -> Self:
+        """A C-contiguous copy on the same device, made by way of the host."""
+        with self.storage.queue.turn:
+            copy = self.filling(self.storage.sibling(self.nbytes), self.shape, self.dtype)
+        copy[...] = self.numpy()
+        return copy
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
+        if copy is False:
+            raise ValueError(f"{self} cannot reach the host without a copy")
+        return np.asarray(self.numpy(), dtype)
+
+    def __setitem__(self, index: object, value: ArrayLike) -> None:
+        """Copy `value` from the host, broadcast and cast as NumPy would."""
+        view, storage = self[index], self.storage
+        if not storage.writable or overlaps_itself(view):
+            raise Error(f"{view} cannot be written: it is read-only, or its elements overlap")
+        packed = aligned_empty(view.shape, view.dtype)
+        try:
+            packed[...] = value
+        except (TypeError, ValueError, OverflowError) as error:
+            raise Error(f"cannot write to {view}: {error}") from None
+        if not view.size:
+            return
+        storage.settle()
+        with storage.queue.turn:
+            if starts := view._runs():
+                storage.queue.upload(storage.buffer, _bytes(packed), starts)
+            else:
+                span, first, elements = view._download_span()
+                elements[...] = packed
+                storage.queue.upload(storage.buffer, span, [first])
+
+    @property
+    def __sycl_usm_array_interface__(self) -> dict[str, object]:
+        memory = self.storage.buffer.__sycl_usm_array_interface__
+        if self.dtype.kind not in "biuf":
+            raise AttributeError(f"__sycl_usm_array_interface__ cannot describe {self.dtype}")
+        return {
+            "version": 1,
+            "data": (self.storage.address, not self.storage.writable),
+            "offset": self.start // self.itemsize,
+            "shape": self.shape,
+            "strides": tuple(stride // self.itemsize for stride in self.strides),
+            "typestr": self.dtype.str,
+            "syclobj": memory["syclobj"],
+        }
+
+    @property
+    def position(self) -> tuple[int, int, int]:
+        """All that `layout` depends on besides the dtype, the shape and the strides."""
+        return self.start, self.storage.address % ALIGNMENT, self.storage.nbytes
+
+    def layout(self) -> Layout:
+        """The array as kernels see it, in the whole of its storage."""
+        own = Layout.of(self)
+        if not self.size:
+            return own
+        return dataclasses.replace(
+            own,
+            offset=self.start // self.itemsize,
+            misalignment=(self.storage.address + self.start) % ALIGNMENT,
+            nbytes=self.storage.nbytes,
+        )
+
+    def ghost(self, shift: int = 0) -> HostArray:
+        """The same view of made-up memory, moved by `shift` bytes. It must never be read."""
+        return strided.ghost(self.shape, self.dtype, self.strides, self.start + shift)
+
+    def _view(self, change: Callable[[HostArray], HostArray]) -> Self:
+        try:
+            view = change(self.ghost())
+        except (IndexError, TypeError, ValueError) as error:
+            raise Error(f"{self} has no such view: {error}") from None
+        start = address(view) - strided.ORIGIN if view.size else 0
+        return type(self)(self.storage, view.shape, self.dtype, view.strides, start)
+
+    def _runs(self) -> list[int]:
+        starts = strided.runs(self.shape, self.strides, self.itemsize, Layout.of(self).nbytes)
+        return [self.start + start for start in starts or ()]
+
+    def _download_span(self) -> tuple[Bytes, int, HostArray]:
+        """A copy of all the bytes that the view covers, where they start, and the view of them."""
+        layout = Layout.of(self)
+        span, lead = aligned_bytes(layout.nbytes), layout.offset * self.itemsize
+        self.storage.queue.download(span, self.storage.buffer, [self.start - lead])
+        return span, self.start - lead, np.ndarray(self.shape, self.dtype, span, lead, self.strides)
+
+
+def _bytes(contiguous: HostArray) -> Bytes:
+    return memory_at(address(contiguous), contiguous.nbytes)
