@@ -33,6 +33,9 @@ class Word:
     __lt__, __gt__, __ge__ = _comparison("<"), _comparison(">"), _comparison(">=")
     equals = _comparison("==")
 
+    def __invert__(self) -> Word:
+        return Word(self.code, self.code.builder.not_(self.value))
+
     def at(self, index: Word | int) -> Word:
         return self + index * 8
 
@@ -115,14 +118,17 @@ class Code:
 
     def select(self, condition: Word, if_true: Word | int, if_false: Word | int) -> Word:
         values = self.raw(if_true), self.raw(if_false)
-        return Word(self, self.builder.select(self._bit(condition), *values))
+        return Word(self, self.builder.select(self._truth(condition), *values))
+
+    def bit(self, position: Word) -> Word:
+        return Word(self, self.builder.shl(WORD(1), position.value))
 
     def minimum(self, a: Word, b: Word | int) -> Word:
         return self.select(a < b, a, b)
 
     @contextlib.contextmanager
     def when(self, condition: Word) -> Iterator[None]:
-        with self.builder.if_then(self._bit(condition)):
+        with self.builder.if_then(self._truth(condition)):
             yield
 
     @contextlib.contextmanager
@@ -176,5 +182,5 @@ class Code:
     def _address(self, pointer: Any) -> Word:
         return Word(self, self.builder.ptrtoint(pointer, WORD))
 
-    def _bit(self, condition: Word) -> Any:
+    def _truth(self, condition: Word) -> Any:
         return self.builder.icmp_signed("!=", condition.value, WORD(0))

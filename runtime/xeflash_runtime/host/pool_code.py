@@ -19,7 +19,7 @@ _WAKE = 60_000
 _SPIN = 100_000
 _BATCHES_PER_THREAD = 64
 _KERNEL, _PARAMETERS, _FIRST_TICKET = range(3)
-_SEMAPHORE_WORDS = _ATTRIBUTE_WORDS = 16
+_SEMAPHORE_WORDS = _ATTRIBUTE_WORDS = _MASK_WORDS = 16
 
 
 class _State:
@@ -36,7 +36,7 @@ class _State:
 
 
 _LINES = (
-    ("next", "end", "batch", "urgent", "job"),
+    ("next", "end", "batch", "urgent", "caller_cpu", "job"),
     ("done", "awaited"),
     ("owned", "last_shared"),
     ("threads", "workers", "sleepers"),
@@ -50,9 +50,13 @@ def module_text(triple: str) -> str:
     code = Code(triple)
     pool = _State(code)
     when, loop, call = code.when, code.loop, code.call
+    is_linux = "linux" in triple
 
     def failed(status: Word) -> Word:
         return status & 0xFFFF_FFFF
+
+    def succeeded(status: Word) -> Word:
+        return failed(status).equals(0)
 
     def unclaimed() -> Word:
         return pool.next.load() < pool.end.load()
@@ -86,7 +90,7 @@ def module_text(triple: str) -> str:
             call("pthread_attr_setstacksize", attributes, 2 * STACK_BYTES)
             entry = code.function_address("worker", 1)
             # A worker that cannot start stays counted, so that it is not tried at every launch.
-            with when(failed(call("pthread_create", thread, attributes, entry, 0)).equals(0)):
+            with when(succeeded(call("pthread_create", thread, attributes, entry, 0))):
                 call("pthread_detach", thread[0])
             call("pthread_attr_destroy", attributes)
 
@@ -109,6 +113,26 @@ def module_text(triple: str) -> str:
         return start & 0
 
     @code.define
+    def sleep() -> None:
+        """Linux often wakes a thread on the waker's core, where it is no help, so forbid that."""
+        allowed, others = code.local(_MASK_WORDS), code.local(_MASK_WORDS)
+        cpu, size = pool.caller_cpu.load(), _MASK_WORDS * 8
+
+        def wait() -> None:
+            with loop(lambda: failed(call("sem_wait", pool.alarm))):
+                pass
+
+        if is_linux:
+            with when(cpu < size * 8), when(succeeded(call("sched_getaffinity", 0, size, allowed))):
+                call("memcpy", others, allowed, size)
+                others[cpu // 64] &= ~code.bit(cpu & 63)
+                call("sched_setaffinity", 0, size, others)
+                wait()
+                call("sched_setaffinity", 0, size, allowed)
+                code.leave()
+        wait()
+
+    @code.define
     def worker(unused: Word) -> None:
         idle_since = code.local()
         idle_since[0] = now()
@@ -128,8 +152,7 @@ def module_text(triple: str) -> str:
                 # A caller may have looked for sleepers just before that.
                 with when(unclaimed()):
                     recruit()
-                with loop(lambda: failed(call("sem_wait", pool.alarm))):
-                    pass
+                sleep()
                 idle_since[0] = now()
 
     @code.define
@@ -154,6 +177,8 @@ def module_text(triple: str) -> str:
         job[_KERNEL], job[_PARAMETERS] = launch[Launch.KERNEL], parameters
         job[_FIRST_TICKET] = start - first
         pool.batch.store(batch)
+        if is_linux:
+            pool.caller_cpu.store(call("sched_getcpu") & 0xFFFF_FFFF)
         back_to_back = started - pool.last_shared[0] < _SPIN
         pool.urgent.store(back_to_back | (launch[Launch.COST] > _WAKE) | (now() - started > _WAKE))
         pool.end.store(end)
