@@ -9,6 +9,7 @@ from xeflash_runtime.devices import Device
 
 from . import lengths
 from .arrays import adopt, without_doubles
+from .describe import check_dimensions
 from .launch import run
 from .options import Causal, Window
 from .spec import Form
@@ -76,8 +77,10 @@ def attention_varlen(
         cu_seqlens_q, cu_seqlens_k: Where each sequence starts, and then the number of tokens.
         options: Those of `attention`, as for a batch that is padded to its longest sequence.
     """
-    tokens = [(*adopt(name, x).shape, 0)[0] for name, x in (("q", q), ("k", k))]
-    spans = lengths.spans(cu_seqlens_q, cu_seqlens_k, *tokens)
+    shapes = {"q": adopt("q", q).shape, "k": adopt("k", k).shape}
+    for name, shape in shapes.items():
+        check_dimensions("varlen", name, shape, rank=3)
+    spans = lengths.spans(cu_seqlens_q, cu_seqlens_k, shapes["q"][0], shapes["k"][0])
     longest = lengths.carrying(*spans[:, 1::2].max(axis=0, initial=0))
     arrays = {"q": q, "k": k, "v": v, "spans": spans, "longest": longest}
     return _call_by_name("varlen", arrays, options)
@@ -134,7 +137,7 @@ def _call(
     precision: Any,
     device: Any,
 ) -> Any:
-    """Takes the options by position, since passing them by name costs a warm call a microsecond."""
+    """Takes the options by position, which is the quickest way to pass them."""
     if unknown:
         raise Error(f"unknown option {next(iter(unknown))}; expected one of {', '.join(_DEFAULTS)}")
     if mask is not None:

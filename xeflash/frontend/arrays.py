@@ -1,99 +1,68 @@
 """The caller's kinds of array: how each reaches the runtime without a copy, and comes back."""
 
-import sys
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from functools import cache
+from typing import Any
 
 import numpy as np
 
+from xeflash_runtime.arguments import Argument
 from xeflash_runtime.artifact import Error
-from xeflash_runtime.dtypes import HostArray, numpy_dtype
+from xeflash_runtime.dtypes import HostArray
+from xeflash_runtime.resident import DeviceArray, as_resident
 
-Array: TypeAlias = Any
+from .tensors import from_tensor, is_tensor, to_tensor
 
 _NAMES = {"bool": "i1", "float16": "f16", "bfloat16": "bf16", "float32": "f32", "float64": "f64"}
 _NAMES |= {f"{sign}int{n}": f"{sign or 'i'}{n}" for sign in ("", "u") for n in (8, 16, 32, 64)}
-# Deciding whether strided views meet is NP-complete. Past this effort, assume that they do.
-_OVERLAP_EFFORT: Any = 100_000
-
-
-def is_tensor(value: object) -> bool:
-    return (torch := sys.modules.get("torch")) is not None and isinstance(value, torch.Tensor)
+_PROTOCOLS = ("__dlpack__", "__sycl_usm_array_interface__")
 
 
 def is_array(value: object) -> bool:
-    return hasattr(value, "__dlpack__") and not isinstance(value, type)
+    return isinstance(value, DeviceArray) or any(hasattr(type(value), x) for x in _PROTOCOLS)
 
 
-def adopt(name: str, value: object) -> Array:
+def adopt(name: str, value: Any) -> Argument:
     """A view of `value` that the runtime takes."""
-    if is_tensor(value):
-        return _from_tensor(name, value)
-    if isinstance(value, np.ma.MaskedArray):
-        raise Error(f"{name} is a masked array, whose mask would be ignored")
+    if type(value) is np.ndarray:
+        return value
     try:
+        if is_tensor(value):
+            return from_tensor(name, value)
+        if (resident := as_resident(value)) is not None:
+            return resident
+        if hasattr(value, "filled") and hasattr(value, "mask"):
+            raise TypeError("it is a masked array, and its mask would be ignored")
         if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
-            return np.from_dlpack(value)  # type: ignore[arg-type]
-        if name == "out" and not is_array(value):
-            raise TypeError(f"it is a {type(value).__name__}")
-        return np.asarray(value)
+            return np.from_dlpack(value)
+        return np.asarray(value, copy=False if name == "out" else None)
     except (TypeError, ValueError, RuntimeError, BufferError) as error:
         raise Error(f"{name} cannot be used as an array: {error}") from None
 
 
-def _from_tensor(name: str, tensor: Any) -> Array:
-    torch = sys.modules["torch"]
-    if tensor.requires_grad and torch.is_grad_enabled():
-        raise Error(
-            f"{name} requires a gradient, but xeflash has no backward pass yet"
-            "\nnote: call it under torch.no_grad(), or detach the tensor"
-        )
-    try:
-        if tensor.dtype is torch.bfloat16:
-            return tensor.view(torch.int16).numpy().view(numpy_dtype("bf16"))
-        return tensor.numpy()
-    except (TypeError, RuntimeError) as error:
-        raise Error(f"{name} cannot be used as an array: {error}") from None
-
-
-def _to_tensor(array: HostArray) -> Any:
-    torch = sys.modules["torch"]
-    if array.dtype.kind == "f":
-        return torch.from_numpy(array)
-    return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-
-
-def restorer(like: Any) -> Callable[[Array], Any] | None:
-    """What turns a result into the kind of array that `like` is, if anything is needed."""
+def restorer(like: Any) -> Callable[[HostArray], Any] | None:
+    """What turns a NumPy result into the kind of array that `like` is, if anything is needed."""
     if is_tensor(like):
-        return _to_tensor
+        return to_tensor
     if hasattr(like, "__array_namespace__") and not isinstance(like, np.ndarray):
-        restore: Callable[[Array], Any] = like.__array_namespace__().asarray
+        restore: Callable[[HostArray], Any] = like.__array_namespace__().asarray
         return restore
     return None
 
 
-def on_host(name: str, value: object) -> HostArray:
-    array: HostArray = adopt(name, value)
-    return array
-
-
-def without_doubles(array: Array) -> Array:
+def without_doubles(array: Argument) -> Argument:
     """f64 is what NumPy makes of Python's numbers, and what most Intel GPUs lack."""
     if array.dtype != np.float64:
         return array
-    largest = np.finfo(np.float32).max  # a finite bias must not become a mask
-    return np.where(np.isinf(array), array, np.clip(array, -largest, largest)).astype(np.float32)
+    doubles, largest = np.asarray(array), np.finfo(np.float32).max
+    finite = np.clip(doubles, -largest, largest)  # or a very low bias would become a mask
+    return np.where(np.isinf(doubles), doubles, finite).astype(np.float32)
 
 
-def element_type(array: Array) -> str:
-    name: str = array.dtype.name
-    return _NAMES.get(name, name)
+@cache
+def element_type(dtype: np.dtype[Any]) -> str:
+    return _NAMES.get(dtype.name, dtype.name)
 
 
-def has_contiguous_rows(array: Array) -> bool:
-    return not array.shape or array.shape[-1] < 2 or array.strides[-1] == array.dtype.itemsize
-
-
-def overlap(a: Array, b: Array) -> bool:
-    return bool(np.may_share_memory(a, b, max_work=_OVERLAP_EFFORT))
+def has_contiguous_rows(array: Argument) -> bool:
+    return not array.shape or array.shape[-1] < 2 or array.strides[-1] == array.itemsize

@@ -4,13 +4,14 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from xeflash_runtime.arguments import Argument
 from xeflash_runtime.artifact import Error
 from xeflash_runtime.devices import Device
 
-from .arrays import Array, element_type, has_contiguous_rows
+from .arrays import element_type, has_contiguous_rows
 from .classes import classify
 from .options import Options
-from .spec import Argument, Form, Spec, Step
+from .spec import Form, Mods, Operand, Spec
 
 FLOATS = ("f32", "f16", "bf16")
 SIZE_LIMIT = 2**31
@@ -20,6 +21,7 @@ _DIMENSIONS = {
     "varlen": "(tokens, heads, head size)",
     "paged": "(pages, heads, page length, head size)",
 }
+_PAGED_QUERIES = "(batch, heads, length, head size)"
 _TYPES = {"mask": ("i1",), "bias": FLOATS, "alibi_slopes": FLOATS, "sinks": FLOATS}
 
 
@@ -36,21 +38,24 @@ def key_and_value(form: Form) -> tuple[str, str]:
     return ("k_cache", "v_cache") if form == "paged" else ("k", "v")
 
 
-def measure(form: Form, arrays: Mapping[str, Array]) -> Sizes:
+def check_dimensions(form: Form, name: str, shape: tuple[int, ...], rank: int) -> None:
+    if len(shape) != rank:
+        wanted = _PAGED_QUERIES if (form, name) == ("paged", "q") else _DIMENSIONS[form]
+        raise Error(f"{name} has shape {shape}; expected {rank} dimensions: {wanted}")
+    if shape[-1] == 0:
+        raise Error(f"{name} has shape {shape}; the head size must be at least 1")
+    if max(shape) >= SIZE_LIMIT:
+        raise Error(f"{name} has shape {shape}; every dimension must be below 2**31")
+
+
+def measure(form: Form, arrays: Mapping[str, Argument]) -> Sizes:
     """Raises unless Q, K and V fit each other and the arrays that say where their rows are."""
     k_name, v_name = key_and_value(form)
     q, k, v = arrays["q"].shape, arrays[k_name].shape, arrays[v_name].shape
     for name, shape in (("q", q), (k_name, k), (v_name, v)):
-        rank = {"dense": max(len(q), 3), "varlen": 3, "paged": 4}[form]
-        if len(shape) != rank:
-            wanted = _DIMENSIONS[form]
-            if form == "paged" and name == "q":
-                wanted = "(batch, heads, length, head size)"
-            raise Error(f"{name} has shape {shape}; expected {rank} dimensions: {wanted}")
-        if shape[-1] == 0:
-            raise Error(f"{name} has shape {shape}; the head size must be at least 1")
-        if max(shape) >= SIZE_LIMIT:
-            raise Error(f"{name} has shape {shape}; every dimension must be below 2**31")
+        check_dimensions(
+            form, name, shape, {"dense": max(len(q), 3), "varlen": 3, "paged": 4}[form]
+        )
     if k[-1] != q[-1]:
         raise Error(f"{k_name} has shape {k}; its head size must be {q[-1]}, like that of q")
     if form == "dense" and k[:-3] != q[:-3]:
@@ -72,10 +77,10 @@ def measure(form: Form, arrays: Mapping[str, Array]) -> Sizes:
 
 def describe(
     form: Form,
-    arrays: Mapping[str, Array],
+    arrays: Mapping[str, Argument],
     sizes: Sizes,
     options: Options,
-    mods: tuple[tuple[Step, ...], tuple[Step, ...]],
+    mods: Mods,
     device: Device,
 ) -> Spec:
     k_name, v_name = key_and_value(form)
@@ -88,10 +93,12 @@ def describe(
     scores = (*sizes.batch, *sizes[1:])
     targets = {"mask": scores, "bias": scores, "alibi_slopes": scores[:-2], "sinks": scores[:-2]}
     exact = {"out": (*q.shape[:-1], v.shape[-1]), "kv_lengths": sizes.batch}
-    types = _TYPES | {"q": FLOATS} | dict.fromkeys((k_name, v_name, "out"), (element_type(q),))
+    types = (
+        _TYPES | {"q": FLOATS} | dict.fromkeys((k_name, v_name, "out"), (element_type(q.dtype),))
+    )
     arguments = []
     for name, array in arrays.items():
-        dtype, shape = element_type(array), array.shape
+        dtype, shape = element_type(array.dtype), array.shape
         if name in types and dtype not in types[name]:
             expected = " or ".join(types[name]).replace("i1", "bool")
             raise Error(f"{name} has dtype {array.dtype}; expected {expected}")
@@ -99,7 +106,7 @@ def describe(
             raise Error(f"{name} has shape {shape}; expected {exact[name]}")
         if name in targets and not _broadcasts(shape, targets[name]):
             raise Error(f"{name} has shape {shape}, which does not broadcast to {targets[name]}")
-        arguments.append(Argument(name, dtype, tuple(name in targets and n == 1 for n in shape)))
+        arguments.append(Operand(name, dtype, tuple(name in targets and n == 1 for n in shape)))
 
     left, right = window_of(options)
     return Spec(

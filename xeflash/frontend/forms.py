@@ -9,7 +9,7 @@ from xeflash_lowering.ir.scalar import cast, load
 from .spec import Form, Spec
 
 
-class Operands(ABC):
+class Inputs(ABC):
     """The axes of a call, and its arguments, each declared when it is first read.
 
     Attributes:
@@ -93,7 +93,7 @@ class Operands(ABC):
         """An element of key `j` in "k" or "v", and zero past the sequence's end."""
 
 
-class _Dense(Operands):
+class _Dense(Inputs):
     def _lay_out(self) -> tuple[Expr, Expr]:
         batch = (axis.extent for axis in self.batch)
         self.declare("q", *batch, self.heads, self.queries, self.spec.head_size)
@@ -120,7 +120,7 @@ class _Paged(_Dense):
         return load(cache, (page, head, self.j % length, column), self.is_key)
 
 
-class _Varlen(Operands):
+class _Varlen(Inputs):
     def _lay_out(self) -> tuple[Expr, Expr]:
         (sequence,) = self.batch
         self.declare("longest", self.queries, self.j.extent, 0)
@@ -136,4 +136,4 @@ class _Varlen(Operands):
         return load(tensor, (self.first_key + self.j, self.kv_head, column), self.is_key)
 
 
-FORMS: dict[Form, type[Operands]] = {"dense": _Dense, "paged": _Paged, "varlen": _Varlen}
+FORMS: dict[Form, type[Inputs]] = {"dense": _Dense, "paged": _Paged, "varlen": _Varlen}

@@ -13,7 +13,7 @@ from xeflash_lowering.ir.expr import Axis, Expr, Reduce, Tensor
 from xeflash_lowering.ir.program import Compute, Function, Store
 from xeflash_lowering.ir.scalar import all_of, cast, equal, op, select
 
-from .forms import FORMS, Operands
+from .forms import FORMS, Inputs
 from .replay import replay
 from .spec import Spec
 
@@ -24,7 +24,7 @@ def build(spec: Spec) -> Function:
     score = select(_visible(spec, x), _score(spec, x), -math.inf)
     maximum = Reduce("max", x.j, score)
     weight = op("exp", score - maximum)
-    total = Reduce("add", x.j, weight)
+    total: Expr = Reduce("add", x.j, weight)
     weighted = Reduce("add", x.j, weight * cast(x.value(column), F32))
     hidden = equal(maximum, -math.inf)
     lse = select(hidden, -math.inf, maximum + op("log", total))
@@ -52,7 +52,7 @@ def build(spec: Spec) -> Function:
     )
 
 
-def _score(spec: Spec, x: Operands) -> Expr:
+def _score(spec: Spec, x: Inputs) -> Expr:
     depth = Axis("c", spec.head_size)
     product = Reduce("add", depth, cast(x.query(depth), F32) * cast(x.key(depth), F32))
     if spec.softcap is None:
@@ -67,7 +67,7 @@ def _score(spec: Spec, x: Operands) -> Expr:
     return replay(spec.score_mod, x, score) if spec.score_mod else score
 
 
-def _visible(spec: Spec, x: Operands) -> Expr:
+def _visible(spec: Spec, x: Inputs) -> Expr:
     conditions = [x.is_query, x.is_key]
     if spec.causal:
         conditions.append(x.j <= x.diagonal)

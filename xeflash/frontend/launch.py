@@ -1,44 +1,43 @@
 """The path of every call. What follows from its shapes and options alone is worked out once."""
 
 import re
-from collections.abc import Hashable
+from collections.abc import Callable
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from xeflash_runtime.arguments import Argument, may_overlap
 from xeflash_runtime.artifact import Error
 from xeflash_runtime.devices import Device
 from xeflash_runtime.program import Program
+from xeflash_runtime.recent import MAX_ENTRIES, Recent
+from xeflash_runtime.resident import DeviceArray
 
 from ..compiling import cached_artifact, resolve
 from . import lengths
-from .arrays import Array, adopt, overlap, restorer
+from .arrays import adopt, restorer
 from .describe import SIZE_LIMIT, Sizes, describe, measure, window_of
 from .options import Options
-from .spec import Form, Spec, Step
+from .spec import NO_MODS, Form, Mods, Spec
+from .tensors import is_tensor, new_results
 
 if TYPE_CHECKING:
     from xeflash_lowering.ir.program import Function
 
     from .tracing import Traces
 
-_MOST_PLANS = 1024
-_MOST_PROGRAMS = 256
-_NO_MODS: tuple[tuple[Step, ...], tuple[Step, ...]] = ((), ())
 
-
-class _Plan(NamedTuple):
+class Description(NamedTuple):
     """`extra` holds the arguments that follow from the options."""
 
     spec: Spec
     sizes: Sizes
     device: Device
-    extra: tuple[Array, ...]
-    program: Program
+    extra: tuple[Argument, ...]
 
 
-_plans: dict[Hashable, _Plan] = {}
+_plans: Recent[tuple[Description, Program, Callable[..., Any]]] = Recent()
 _device_named = cache(resolve)
 
 
@@ -47,54 +46,70 @@ def run(
 ) -> Any:
     """`arrays` starts with "q", and `options` has the fields of `Options`."""
     like, out = arrays["q"], arrays.get("out")
-    mods = _NO_MODS if traces is None else traces.steps
+    mods = NO_MODS if traces is None else traces.steps
     signature: list[object] = [form, options, mods]
     for name, array in arrays.items():
         if type(array) is not np.ndarray:
             array = arrays[name] = adopt(name, array)
+            if type(array) is DeviceArray:
+                signature.append(array.device)
         signature += name, array.dtype, array.shape, array.strides
     key = tuple(signature)
     try:
-        plan = _plans[key]
-    except (KeyError, TypeError):  # an option that has no hash fails its check
-        plan = _plan(form, arrays, Options(*options), mods)
-        if len(_plans) >= _MOST_PLANS:
-            _plans.clear()
-        _plans[key] = plan
-
+        plan = _plans.get(key)
+    except TypeError:  # an option that has no hash fails its check
+        plan = None
+    called = examine(form, arrays, Options(*options), mods) if plan is None else plan[0]
     if out is not None or traces is not None or "kv_lengths" in arrays:
-        _check_contents(plan, arrays, traces)
-    try:
-        results: Any = plan.program(*arrays.values(), *plan.extra)
-    except Error as error:
-        names = [argument.name for argument in plan.spec.arguments]
-        raise Error(re.sub(r"\barg(\d+)", lambda at: names[int(at[1])], str(error))) from None
+        _check_contents(called, arrays, traces)
 
-    if type(like) is not np.ndarray and results is not None and (restore := restorer(like)):
-        results = tuple(map(restore, results)) if type(results) is tuple else restore(results)
+    values = *arrays.values(), *called.extra
+    try:
+        if plan is None:
+            program = _program(called.spec, called.device)
+            plan = _plans.add(key, (called, program, program.bind(*values)))
+        if type(like) is np.ndarray:
+            results = plan[2](*values)
+        else:
+            results = _results_like(like, *plan, values)
+    except Error as error:
+        raise Error(_with_names(str(error), called.spec)) from None
     if out is None:
         return results
     return out if results is None else (out, results)
 
 
-def _plan(
-    form: Form,
-    arrays: dict[str, Array],
-    options: Options,
-    mods: tuple[tuple[Step, ...], tuple[Step, ...]],
-) -> _Plan:
+def examine(form: Form, arrays: dict[str, Argument], options: Options, mods: Mods) -> Description:
+    """Makes every check that reads no element."""
     options.check()
     sizes = measure(form, arrays)
-    device = _device_named(options.device)
+    homes = [array.device for array in arrays.values() if isinstance(array, DeviceArray)]
+    device = homes[0] if homes and options.device == "auto" else _device_named(options.device)
     extra = {}
     if (window := window_of(options)) != (None, None):
         widths = (min(side or 0, SIZE_LIMIT - 1) for side in window)
         extra["window"] = lengths.carrying(*widths)
     spec = describe(form, arrays | extra, sizes, options, mods, device)
-    return _Plan(spec, sizes, device, tuple(extra.values()), _program(spec, device))
+    return Description(spec, sizes, device, tuple(extra.values()))
 
 
-@lru_cache(_MOST_PROGRAMS)
+def _check_contents(called: Description, arrays: dict[str, Any], traces: "Traces | None") -> None:
+    """The checks that a call with the same shapes as the last can still fail."""
+    sizes, valid = called.sizes, arrays.get("kv_lengths")
+    if valid is not None:
+        lengths.check_lengths(valid, arrays["spans"][:, 3] if "spans" in arrays else sizes.keys)
+    if valid is not None and "block_table" in arrays:
+        pages = arrays["k_cache"].shape[0]
+        lengths.check_pages(arrays["block_table"], valid, pages, called.spec.page_length)
+    if traces is not None:
+        traces.check_reach(sizes if valid is None else sizes._replace(keys=valid.max(initial=0)))
+    if "out" in arrays:
+        for name, array in arrays.items():
+            if name != "out" and may_overlap(arrays["out"], array):
+                raise Error(f"out overlaps {name}; it needs memory of its own")
+
+
+@lru_cache(MAX_ENTRIES)
 def _program(spec: Spec, device: Device) -> Program:
     def function() -> "Function":
         from .graph import build
@@ -104,17 +119,23 @@ def _program(spec: Spec, device: Device) -> Program:
     return Program(cached_artifact(function, (repr(spec),), device), device)
 
 
-def _check_contents(plan: _Plan, arrays: dict[str, Array], traces: "Traces | None") -> None:
-    """The checks that a call with the same shapes as the last can still fail."""
-    sizes, valid = plan.sizes, arrays.get("kv_lengths")
-    if valid is not None:
-        lengths.check_lengths(valid, arrays["spans"][:, 3] if "spans" in arrays else sizes.keys)
-    if valid is not None and "block_table" in arrays:
-        pages = arrays["k_cache"].shape[0]
-        lengths.check_pages(arrays["block_table"], valid, pages, plan.spec.page_length)
-    if traces is not None:
-        traces.check_reach(sizes if valid is None else sizes._replace(keys=valid.max(initial=0)))
-    if "out" in arrays:
-        for name, array in arrays.items():
-            if name != "out" and overlap(arrays["out"], array):
-                raise Error(f"out overlaps {name}; it needs memory of its own")
+def _results_like(
+    q: Any, called: Description, program: Program, call: Callable[..., Any], values: tuple[Any, ...]
+) -> Any:
+    if type(values[0]) is np.ndarray:
+        results, restore = call(*values), restorer(q)
+        if restore is None or results is None:
+            return results
+        return tuple(map(restore, results)) if type(results) is tuple else restore(results)
+    if not is_tensor(q):
+        return call(*values)  # the runtime gives resident results the kind of its first argument
+    spec = called.spec
+    in_place = any(argument.name == "out" for argument in spec.arguments)
+    results = new_results(q, spec.value_size, out=not in_place, lse=spec.return_lse)
+    program.into([adopt("a result", each) for each in results], *values)
+    return results[0] if len(results) == 1 else results or None
+
+
+def _with_names(message: str, spec: Spec) -> str:
+    names = {f"arg{number}": argument.name for number, argument in enumerate(spec.arguments)}
+    return re.sub(r"\barg\d+", lambda found: names.get(found[0], found[0]), message)

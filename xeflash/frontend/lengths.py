@@ -5,11 +5,11 @@ import numpy as np
 from xeflash_runtime.artifact import Error
 from xeflash_runtime.dtypes import HostArray
 
-from .arrays import on_host
+from .arrays import adopt
 
 
 def integers(name: str, value: object) -> HostArray:
-    array = on_host(name, value)
+    array = np.asarray(adopt(name, value))
     if array.dtype.kind not in "iu" and array.size:
         raise Error(f"{name} has dtype {array.dtype}; expected integers")
     return array.astype(np.int64, order="C")

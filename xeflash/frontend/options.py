@@ -1,8 +1,9 @@
 """The options that are not arrays, and their checks."""
 
-import math
 from numbers import Integral, Real
 from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
 
 from xeflash_runtime.artifact import Error
 from xeflash_runtime.devices import Device
@@ -10,7 +11,7 @@ from xeflash_runtime.devices import Device
 Causal: TypeAlias = bool | Literal["top_left"]
 Window: TypeAlias = tuple[int | None, int | None]
 
-_LARGEST_F32 = 3.4e38
+_LARGEST_F32 = float(np.finfo(np.float32).max)
 
 
 class Options(NamedTuple):
@@ -43,7 +44,10 @@ class Options(NamedTuple):
 
 
 def _is_finite(value: object) -> bool:
-    return isinstance(value, Real) and -math.inf < value < math.inf and abs(value) < _LARGEST_F32
+    try:
+        return isinstance(value, Real) and abs(float(value)) <= _LARGEST_F32
+    except OverflowError:
+        return False
 
 
 def _is_one_of(value: object, *allowed: object) -> bool:

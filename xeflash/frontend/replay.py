@@ -6,13 +6,13 @@ from xeflash_lowering.ir.dtypes import F32, I1, INDEX, DType
 from xeflash_lowering.ir.expr import TRUE, ZERO, Expr, Size
 from xeflash_lowering.ir.scalar import cast, const, equal, load, op, select
 
-from .forms import Operands
+from .forms import Inputs
 from .spec import Step
 
 _TYPES = {"bool": I1, "int": INDEX, "float": F32}
 
 
-def replay(steps: Sequence[Step], x: Operands, score: Expr | None = None) -> Expr:
+def replay(steps: Sequence[Step], x: Inputs, score: Expr | None = None) -> Expr:
     entry: Expr = ZERO
     for axis in x.batch:
         entry = entry * axis.extent + axis
@@ -38,7 +38,7 @@ def replay(steps: Sequence[Step], x: Operands, score: Expr | None = None) -> Exp
     return values[-1]
 
 
-def _element(x: Operands, name: str, indices: list[Expr], dtype: DType) -> Expr:
+def _element(x: Inputs, name: str, indices: list[Expr], dtype: DType) -> Expr:
     """A negative index counts from the end, and one that is out of range gives zero."""
     tensor = x.declare(name, *(Size(f"{name}_{n}") for n in range(len(indices))))
     inside: Expr = TRUE

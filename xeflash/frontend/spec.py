@@ -6,7 +6,7 @@ Form: TypeAlias = Literal["dense", "varlen", "paged"]
 Kind: TypeAlias = Literal["bool", "int", "float"]
 
 
-class Argument(NamedTuple):
+class Operand(NamedTuple):
     """`broadcast` marks the dimensions that have a static size of 1."""
 
     name: str
@@ -24,6 +24,10 @@ class Step(NamedTuple):
     kind: Kind
     operands: tuple[int, ...] = ()
     detail: Any = None
+
+
+Mods: TypeAlias = tuple[tuple[Step, ...], tuple[Step, ...]]
+NO_MODS: Mods = ((), ())
 
 
 class Typical(NamedTuple):
@@ -45,7 +49,7 @@ class Spec(NamedTuple):
     """
 
     form: Form
-    arguments: tuple[Argument, ...]
+    arguments: tuple[Operand, ...]
     batch_rank: int
     group: int
     head_size: int

@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, adopt, element_type, without_doubles
+from xeflash_runtime.arguments import Argument
+
+from ..arrays import adopt, element_type, without_doubles
 from ..spec import Kind, Step
 
 KINDS: tuple[Kind, ...] = ("bool", "int", "float")
@@ -24,7 +26,7 @@ class Tape:
     def __init__(self, name: str) -> None:
         self.name = name
         self.steps: list[Step] = []
-        self.arrays: dict[str, Array] = {}
+        self.arrays: dict[str, Argument] = {}
         self._sources: list[object] = []
 
     def record(self, operation: str, kind: Kind, *operands: int, detail: Any = None) -> int:
@@ -60,8 +62,8 @@ class Tape:
         return self.record("load", _kind_of(self.arrays[name]), *indices, detail=name)
 
 
-def _kind_of(array: Array) -> Kind:
-    dtype = element_type(array)
+def _kind_of(array: Argument) -> Kind:
+    dtype = element_type(array.dtype)
     if dtype in ("f32", "f16", "bf16"):
         return "float"
     if array.dtype.kind not in "biu":

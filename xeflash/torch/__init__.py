@@ -1,0 +1,17 @@
+"""xeflash in PyTorch. Importing this also registers "xe_attention" with Transformers."""
+
+from importlib.util import find_spec
+
+from xeflash_runtime.artifact import Error
+
+if find_spec("torch") is None:
+    raise Error("xeflash.torch needs PyTorch: pip install 'xeflash[torch]'")
+
+from . import huggingface
+from .operator import set_device
+from .ring import ring_attention
+from .sdpa import scaled_dot_product_attention
+
+huggingface.register()
+
+__all__ = ["ring_attention", "scaled_dot_product_attention", "set_device"]
