@@ -28,7 +28,7 @@ from ..ir.expr import (
     Tensor,
 )
 from ..ir.program import Window
-from ..ir.rewrite import substitute, walk
+from ..ir.rewrite import find, substitute, walk
 from ..ir.scalar import const, identity, op, operands, select
 from . import arithmetic, boxes
 from .block import Block
@@ -114,9 +114,13 @@ class TensorBlock(Block):
     def is_operand(self, x: Expr) -> bool:
         """Whether a generic takes `x` as an input, as opposed to computing it in its body."""
         if isinstance(x, Load):
-            axes = self.open_axes(x.varies)
-            return self._is_affine(x) or boxes.masked(x.indices, x.mask, axes) is not None
+            return self._is_affine(x) or self._box(x) is not None
         return isinstance(x, Result | Carried) or x in self.outlined or bool(accumulation(x))
+
+    def _box(self, load: Load) -> boxes.Box | None:
+        if find(Load, load.mask):  # a slice whose size depends on data would not read back
+            return None
+        return boxes.masked(load.indices, load.mask, self.open_axes(load.varies))
 
     def _is_affine(self, load: Load) -> bool:
         axes = self.open_axes(load.varies)
@@ -128,7 +132,7 @@ class TensorBlock(Block):
     def _view(self, load: Load) -> Operand | None:
         source, hint = self.tensors[load.tensor], load.tensor.name
         plain = all(isinstance(x, Axis) or x is ZERO for x in load.indices)
-        box = boxes.masked(load.indices, load.mask, self.open_axes(load.varies))
+        box = self._box(load)
         if self._is_affine(load) and (plain or not box):
             return Operand(source, load.indices)
         if not box:

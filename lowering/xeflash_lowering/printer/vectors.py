@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import permutations
 
 from ..ir.dtypes import I1, DType
 from ..ir.expr import ONE, TRUE, ZERO, Axis, Const, Expr, Load, Op, Reduce, Tensor
@@ -107,7 +108,7 @@ class VectorBlock(Block):
     def _load(self, load: Load, axes: tuple[Axis, ...]) -> Vector:
         memory = self.tensors[load.tensor]
         if load.tensor.space == "tile":
-            if part := self._part_of_tile(load, axes):
+            if part := self._part_of_tile(load, axes) or self._regrouped_tile(load, axes):
                 return part
             memory = self._spill(load.tensor)
         if not axes:
@@ -135,12 +136,20 @@ class VectorBlock(Block):
         if not axes and offsets:
             text = f"vector.extract {value}{offsets} : {load.dtype} from {value.type}"
             return Vector(self.emit(text, Type(load.dtype)))
-        if sizes != value.type.shape:
-            type_ = replace(value.type, shape=sizes)
-            cut = f"offsets = {offsets}, sizes = {[*sizes]}, strides = {[1] * len(sizes)}"
-            text = f"vector.extract_strided_slice {value} {{{cut}}} : {value.type} to {type_}"
-            value = self.emit(text, type_)
+        value = self.cut(value, offsets, sizes)
         return Vector(self.shape_cast(value, tile_type(load.dtype, box.kept)), tuple(box.kept))
+
+    def _regrouped_tile(self, load: Load, axes: tuple[Axis, ...]) -> Vector | None:
+        """A whole tile, read at indices such as `16*block + lane`."""
+        shape = load.tensor.shape
+        (position,) = reshaped(load.indices, shape, [product(shape)])
+        for order in permutations(axes):
+            extents = [axis.extent for axis in order]
+            whole = load.mask is TRUE and product(extents) is product(shape)
+            if whole and reshaped(order, extents, [product(shape)]) == [position]:
+                type_ = tile_type(load.dtype, order)
+                return Vector(self.shape_cast(self.tensors[load.tensor], type_), order)
+        return None
 
     def _spill(self, tile: Tensor) -> Value:
         copy = replace(tile, space="private")
@@ -154,6 +163,16 @@ class VectorBlock(Block):
         where = "alloca" if tensor.space == "private" else "alloc"
         text = f"memref.{where}({self.dynamic(tensor.shape)}) : {type_}"
         self.tensors[tensor] = self.emit(text, type_, tensor.name)
+
+    def cut(
+        self, value: Value, offsets: Sequence[int | None], sizes: Sequence[int | None]
+    ) -> Value:
+        type_ = replace(value.type, shape=tuple(sizes))
+        if value.type == type_:
+            return value
+        box = f"offsets = {[*offsets]}, sizes = {[*sizes]}, strides = {[1] * len(sizes)}"
+        text = f"vector.extract_strided_slice {value} {{{box}}} : {value.type} to {type_}"
+        return self.emit(text, type_)
 
     def shape_cast(self, value: Value, type_: Type) -> Value:
         if value.type == type_:

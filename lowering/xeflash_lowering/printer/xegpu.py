@@ -11,12 +11,12 @@ from dataclasses import replace
 
 from ..ir.dtypes import DType
 from ..ir.expr import ONE, ZERO, Axis, Expr, Load
-from ..ir.index import product, static
+from ..ir.index import fixed, product, static
 from ..ir.kernel import Block, Contraction
 from ..ir.program import Store, Window
 from ..ir.surface import Surface, surface
 from .tensors import part_type
-from .text import Value, commas, types
+from .text import Type, Value, commas, types
 from .vectors import Vector, VectorBlock, tile_type
 
 Pair = tuple[int, int]
@@ -30,9 +30,12 @@ def _layout(instruction: Pair, lanes: Pair, data: Pair = (1, 1), order: str = ""
     return f"#xegpu.layout<{parts}{order}>"
 
 
+def _block_shape(block: Block, dtype: DType) -> Pair:
+    return block.height, block.width * block.count * block.bytes // dtype.bytes
+
+
 def _block_layout(block: Block, dtype: DType) -> str:
-    packed = block.bytes // dtype.bytes
-    shape = block.height, block.width * block.count * packed
+    packed, shape = block.bytes // dtype.bytes, _block_shape(block, dtype)
     if block.kind == "transpose":
         return _layout(shape, (BLOCK_LANES, 1), (1, packed), ", order = [0, 1]")
     if block.kind == "transform":
@@ -71,7 +74,7 @@ def _tile(lines: VectorBlock, value: Value, axes: Sequence[Axis]) -> Vector:
 
 
 class BlockAccess:
-    """A descriptor of the surface that a tile lies in."""
+    """A descriptor of the surface that a tile lies in. Whole blocks may overhang the tile."""
 
     def __init__(
         self, lines: VectorBlock, access: Load | Store, axes: Sequence[Axis], block: Block
@@ -79,7 +82,9 @@ class BlockAccess:
         box = surface(access.tensor, access.indices, access.mask, axes)
         assert box, f"{access} is not a block"
         self.lines, self.axes = lines, (_ONE_ROW if box.down is None else box.down, box.across)
-        self.vector = tile_type(box.tensor.dtype, self.axes)
+        self.sizes = [fixed(axis.extent) for axis in self.axes]
+        pairs = zip(self.sizes, _block_shape(block, box.tensor.dtype), strict=True)
+        self.vector = Type(box.tensor.dtype, "vector", tuple(n + -n % step for n, step in pairs))
         plane, layout = _plane(lines, box), _block_layout(block, box.tensor.dtype)
         self.type = replace(self.vector, kind="!xegpu.tensor_desc", suffix=f", {layout}")
         text = f"xegpu.create_nd_tdesc {plane} : {plane.type} -> {self.type}"
@@ -88,7 +93,8 @@ class BlockAccess:
 
     def load(self, hint: str) -> Vector:
         text = f"xegpu.load_nd {self.place} : {self.type} -> {self.vector}"
-        return _tile(self.lines, self.lines.emit(text, self.vector, hint), self.axes)
+        whole = self.lines.emit(text, self.vector, hint)
+        return _tile(self.lines, self.lines.cut(whole, (0, 0), self.sizes), self.axes)
 
     def prefetch(self) -> None:
         self.lines.add(f"xegpu.prefetch_nd {self.place} : {self.type}")
