@@ -94,13 +94,13 @@ def test_a_launch_sees_all_of_the_one_before(threads):
 
 
 def test_the_number_of_threads_can_grow_and_shrink():
-    meet, who = program(MEET), program(WHO)
+    who = program(WHO)
     try:
         for count in (4, 2, 1, 6, 3):
             set_num_threads(count)
             assert get_num_threads() == count
+            run(program(MEET), count)
             assert len(set(run(who, 50))) <= count
-            run(program(MEET) if count > 1 else meet, count)
     finally:
         set_num_threads(None)
 

@@ -73,26 +73,33 @@ def module_text(triple: str) -> str:
             call(kernel, parameters, group)
 
     @code.define
+    def start_worker() -> None:
+        attributes, thread = code.local(_ATTRIBUTE_WORDS), code.local()
+        call("pthread_attr_init", attributes)
+        # Thread-local variables come out of a stack too, and some libraries have many.
+        call("pthread_attr_setstacksize", attributes, 2 * STACK_BYTES)
+        entry = code.function_address("worker", 1)
+        with when(succeeded(call("pthread_create", thread, attributes, entry, 0))):
+            call("pthread_detach", thread[0])
+        call("pthread_attr_destroy", attributes)
+
+    @code.define
     def recruit() -> None:
         """Wake a worker, or start one. Unlike a mutex, a semaphore never blocks the waker."""
-        attributes, thread = code.local(_ATTRIBUTE_WORDS), code.local()
-        sleepers, workers = pool.sleepers.load(), pool.workers.load()
-        with when(sleepers > 0):
-            with when(pool.sleepers.replace(sleepers, sleepers - 1)):
+        with loop(lambda: pool.sleepers.load() > 0):
+            sleepers = pool.sleepers.load()
+            with when(sleepers > 0), when(pool.sleepers.replace(sleepers, sleepers - 1)):
                 call("sem_post", pool.alarm)
-            code.leave()
-        with (
-            when(workers + 1 < pool.threads.load()),
-            when(pool.workers.replace(workers, workers + 1)),
-        ):
-            call("pthread_attr_init", attributes)
-            # Thread-local variables come out of a stack too, and some libraries have many.
-            call("pthread_attr_setstacksize", attributes, 2 * STACK_BYTES)
-            entry = code.function_address("worker", 1)
-            # A worker that cannot start stays counted, so that it is not tried at every launch.
-            with when(succeeded(call("pthread_create", thread, attributes, entry, 0))):
-                call("pthread_detach", thread[0])
-            call("pthread_attr_destroy", attributes)
+                code.leave()
+        with loop(lambda: pool.workers.load() + 1 < pool.threads.load()):
+            count = pool.workers.load()
+            with (
+                when(count + 1 < pool.threads.load()),
+                when(pool.workers.replace(count, count + 1)),
+            ):
+                # One that cannot start stays counted, so that it is not tried at every launch.
+                start_worker()
+                code.leave()
 
     @code.define
     def run_batch() -> Word:
@@ -142,6 +149,9 @@ def module_text(triple: str) -> str:
                 when(workers >= pool.threads.load()),
                 when(pool.workers.replace(workers, workers - 1)),
             ):
+                # The pool has shrunk. Whoever woke this thread still wants help.
+                with when(unclaimed()):
+                    recruit()
                 code.leave()
             with when(workers < pool.threads.load()), loop(unclaimed):
                 run_batch()
