@@ -52,14 +52,17 @@ def cached_artifact(
 ) -> Artifact:
     """`identity` must tell apart all the functions that a caller can give."""
     assert device.target is not None
-    key = cache.key(_compiler_version(), device.target, str(device.vector_lanes), *identity)
+    features = tuple(sorted(device.features))
+    hardware = (device.compute_units or 1, device.vector_lanes or 16, device.cpu_name, features)
+    key = cache.key(_compiler_version(), device.target, repr(hardware), *identity)
     if (stored := cache.get(key)) is not None:
         return Artifact.from_bytes(stored)
 
     from xeflash_lowering.pipeline import Compilation
+    from xeflash_lowering.targets.cpu.processor import Processor
     from xeflash_lowering.targets.registry import find_target
 
-    artifact = Compilation(function(), find_target(device.target, device.vector_lanes)).artifact
+    artifact = Compilation(function(), find_target(device.target, Processor(*hardware))).artifact
     cache.put(key, artifact.to_bytes())
     return artifact
 

@@ -168,5 +168,5 @@ class Compilation:
 
     @cached_property
     def artifact(self) -> Artifact:
-        described = manifest(self.lowered, self._emitted[1], self._memory, self.target)
-        return Artifact(described, assemble(self.llvm, self.target.backend))
+        binary = assemble(lambda: self.llvm, self.target.backend)
+        return Artifact(manifest(self.lowered, self._emitted[1], self._memory, self.target), binary)

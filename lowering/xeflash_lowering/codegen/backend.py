@@ -8,8 +8,10 @@ import json
 import re
 import subprocess
 import sys
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from subprocess import PIPE
 
 from llvmlite import ir
 
@@ -21,6 +23,7 @@ class Backend:
     triple: str
     cpu: str = ""
     features: str = ""
+    tune: str = ""
     options: tuple[str, ...] = ()
     optimise: bool = False
 
@@ -30,13 +33,18 @@ def module_text(module: ir.Module) -> str:
     return re.sub(r"(?m)^define .*$", lambda line: line[0].replace(", !", " !"), str(module))
 
 
-def assemble(text: str, backend: Backend) -> bytes:
+def assemble(text: Callable[[], str], backend: Backend) -> bytes:
+    """`text` gives the LLVM IR. It is called while the other process starts up."""
     script = Path(__file__).with_name("backend_process.py")
     command = [sys.executable, "-P", str(script), json.dumps(asdict(backend))]
-    done = subprocess.run(command, input=text.encode(), capture_output=True)
-    if done.returncode:
-        detail = done.stderr.decode(errors="replace").strip()[-600:]
+    with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=PIPE) as process:
+        try:
+            binary, messages = process.communicate(text().encode())
+        finally:
+            process.kill()
+    if process.returncode:
+        detail = messages.decode(errors="replace").strip()[-600:]
         raise CompileError(
             f"LLVM could not compile this program: {detail}", note="please report it"
         )
-    return done.stdout
+    return binary

@@ -12,11 +12,24 @@ def main() -> None:
     llvm.initialize_all_asmprinters()
     for option in backend["options"]:
         llvm.set_option("xeflash", option)
-    module = llvm.parse_assembly(sys.stdin.buffer.read().decode())
+    text = sys.stdin.buffer.read().decode()
+    if backend["tune"]:
+        text = text.replace(" nounwind", f' nounwind "tune-cpu"="{backend["tune"]}"')
+    module = llvm.parse_assembly(text)
     module.verify()
     machine = llvm.Target.from_triple(backend["triple"]).create_target_machine(
-        backend["cpu"], backend["features"], opt=2 if backend["optimise"] else 0, reloc="pic"
+        backend["cpu"],
+        backend["features"],
+        opt=2 if backend["optimise"] else 0,
+        reloc="pic",
+        codemodel="small",
     )
+    if backend["optimise"]:
+        # The loops are shaped already. What is left is to tidy up, which takes few passes.
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_instruction_combine_pass()
+        passes.add_simplify_cfg_pass()
+        passes.run(module, llvm.create_pass_builder(machine, llvm.PipelineTuningOptions()))
     sys.stdout.buffer.write(machine.emit_object(module))
 
 

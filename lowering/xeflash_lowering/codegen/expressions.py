@@ -8,13 +8,15 @@ import itertools
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 
 from ..ir import index
-from ..ir.dtypes import I1, INDEX
-from ..ir.expr import TRUE, ZERO, Axis, Const, Expr, Load, Op, Tensor
+from ..ir.dtypes import F32, I1, I16, I32, INDEX
+from ..ir.expr import ONE, TRUE, ZERO, Axis, Const, Expr, Load, Op, Tensor
+from ..ir.patterns import side_by_side
 from ..ir.rewrite import axes_in, substitute
-from ..ir.scalar import all_of, conjuncts, op
+from ..ir.scalar import all_of, cast, conjuncts, op, operands
 from ..ir.semantics import CONVERSIONS
 from ..memory import contiguous
 from . import arithmetic
@@ -81,12 +83,12 @@ class Expressions:
             ("splat", value), lambda: self.builder.splat(value, self.machine.lanes)
         )
 
-    def apply(self, name: str, like: Expr, *operands: Value) -> Value:
+    def apply(self, name: str, like: Expr, *values: Value) -> Value:
         """The operation on values that have the type of `like`."""
-        if any(map(is_vector, operands)):
-            first = operands[:1] if name == "select" and not is_vector(operands[0]) else ()
-            operands = (*first, *map(self.spread, operands[len(first) :]))
-        return arithmetic.operation(self.machine, name, like.dtype, *operands)
+        if any(map(is_vector, values)):
+            first = values[:1] if name == "select" and not is_vector(values[0]) else ()
+            values = (*first, *map(self.spread, values[len(first) :]))
+        return arithmetic.operation(self.machine, name, like.dtype, *values)
 
     def _value(self, x: Expr) -> Value:
         match x:
@@ -102,6 +104,10 @@ class Expressions:
                     if x.dtype is I1
                     else value
                 )
+            case Op(name="pair"):
+                return self._pair(x)
+            case Op(name="dot2"):
+                return self.machine.dot_pairs(*map(self.register, x.children))
             case Op(children=(source,)) if x.name in CONVERSIONS:
                 value = self.exact(source)[0] if source.dtype is INDEX else self.value(source)
                 return arithmetic.convert(self.machine, x.name, value, source.dtype, x.dtype)
@@ -109,6 +115,18 @@ class Expressions:
                 return self._compare(x)
         assert isinstance(x, Op), f"{x} is not bound"
         return self.apply(x.name, x.children[-1], *map(self.value, x.children))
+
+    def _pair(self, x: Op) -> Value:
+        low = side_by_side(x)
+        if low is not None and low.tensor.space == "global":
+            access = self.access(low.tensor, low.indices, low.mask, step=2)
+            if access.offsets is None and self.locate(low.tensor)[1][-1] is ONE:
+                return self.machine.load(replace(access, element=INT32))
+        sources = [source for half in x.children for source in operands(half, "cast")]
+        if [source.dtype for source in sources] == [F32, F32] and self.lane in x.varies:
+            return self.machine.round_pair(*map(self.register, sources))
+        words = (cast(cast(half, I16, "bitcast"), I32, "castu") for half in x.children)
+        return self.value(next(words) | op("shl", next(words), 16))
 
     # Indices. 64-bit arithmetic is slow on GPUs and halves a CPU's lanes, so avoid it if possible.
 
@@ -168,7 +186,8 @@ class Expressions:
 
     # Memory
 
-    def access(self, tensor: Tensor, indices: Sequence[Expr], mask: Expr) -> Access:
+    def access(self, tensor: Tensor, indices: Sequence[Expr], mask: Expr, step: int = 1) -> Access:
+        """The lanes follow one another if they are `step` elements apart."""
         element = INT8 if tensor.dtype is I1 else element_type(tensor.dtype)
         first, strides = self._first_element(tensor, element)
         position = sum((i * stride for i, stride in zip(indices, strides, strict=True)), start=ZERO)
@@ -180,7 +199,7 @@ class Expressions:
         parts = index.linear(position, self.lane)
         count = self._prefix(mask)
         masks = {} if mask is TRUE else {"mask": self.register(mask), "count": count}
-        if parts is None or index.static(parts[0]) != 1:
+        if parts is None or index.static(parts[0]) != step:
             uniform = ZERO if parts is None else parts[1]
             return plain(
                 at(uniform), varying=True, offsets=self.register(position - uniform), **masks

@@ -119,6 +119,12 @@ class Machine(ABC):
     def transpose(self, registers: Sequence[Value]) -> list[Value]:
         raise NotImplementedError
 
+    def round_pair(self, low: Value, high: Value) -> Value:
+        raise NotImplementedError
+
+    def dot_pairs(self, left: Value, right: Value, total: Value) -> Value:
+        raise NotImplementedError
+
     def matrix_multiply(self, dtype: DType, left: Value, right: Value, total: Value) -> Value:
         raise NotImplementedError
 

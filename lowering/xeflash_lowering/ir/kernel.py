@@ -154,6 +154,7 @@ class Contraction:
     axis: Axis
     left: Load
     right: Load
+    step: str = "fma"  # the operation that adds one point's product to a total
 
 
 def contraction(value: Expr) -> Contraction | None:
@@ -168,6 +169,8 @@ def contraction(value: Expr) -> Contraction | None:
             )
             if isinstance(left, Load) and isinstance(right, Load) and left is not right:
                 return Contraction(accumulator, value.axis, left, right)
+        case Reduce(body=Op(name="dot2", children=(Load() as left, Load() as right, _))):
+            return Contraction(accumulator, value.axis, left, right, "dot2")
     return None
 
 

@@ -62,7 +62,7 @@ def zero_unless(condition: Expr, x: Expr) -> Expr:
     """`select(condition, x, 0)`, in the form that keeps 16-bit data narrow and loads whole."""
     if narrow(x) is not x:
         return rebuild(x, [zero_unless(condition, narrow(x))])
-    if isinstance(x, Load):
+    if isinstance(x, Load) and x.tensor.space == "global":
         return load(x.tensor, x.indices, all_of(conjuncts(x.mask) + conjuncts(condition)))
     return select(condition, x, 0)
 
@@ -97,3 +97,11 @@ def typical(size: Expr) -> int:
 
 def is_exp(x: Expr) -> bool:
     return isinstance(x, Op) and x.name in ("exp", "exp2")
+
+
+def side_by_side(x: Expr) -> Load | None:
+    """The first of a "pair" of loads that are neighbours in their tensor's last dimension."""
+    match operands(x, "pair"):
+        case (Load(indices=(*leading, last)) as low, high):
+            return low if high is Load(low.tensor, (*leading, last + 1), low.mask) else None
+    return None

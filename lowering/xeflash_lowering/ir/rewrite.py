@@ -19,7 +19,7 @@ from .expr import (
     Slot,
     Symbol,
 )
-from .semantics import CONVERSIONS
+from .semantics import CONVERSIONS, PACKED
 
 Node = TypeVar("Node", bound=Expr)
 Key = TypeVar("Key", bound=Symbol)
@@ -57,6 +57,8 @@ def rebuild(node: Expr, children: Sequence[Expr], bound: Axis | None = None) -> 
     match node:
         case Op() if node.name in CONVERSIONS:
             return scalar.cast(children[0], node.dtype, node.name)
+        case Op() if node.name in PACKED:
+            return Op(node.name, children, node.dtype)
         case Op():
             return scalar.op(node.name, *children)
         case Load():

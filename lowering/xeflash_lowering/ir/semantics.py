@@ -60,7 +60,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "atan2": np.arctan2,
     "exp": np.exp,
     "exp2": np.exp2,
-    "exp2fast": np.exp2,  # for operands up to 64; may flush a result below 2**-126 to zero
+    "exp2fast": np.exp2,  # may give 0 for a result below 2**-126, and 2**127 for one above that
     "expm1": np.expm1,
     "log": np.log,
     "log2": np.log2,
@@ -70,11 +70,16 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "cos": np.cos,
     "tanh": np.tanh,
     "erf": np.vectorize(math.erf, otypes=["f8"]),
+    "fraction": lambda x: np.where(np.isinf(x), 0, x - np.floor(x)),
+    "scale2": lambda x, by: x * np.exp2(np.floor(by)),
     "floor": np.floor,
     "ceil": np.ceil,
     "trunc": np.trunc,
     "roundeven": np.rint,
 }
+# Only a target's own stage has these. pair(a, b) packs two bf16 into an i32, a in the low bits, and
+# dot2(pair(a, b), pair(c, d), total) is total + a*c + b*d in f32.
+PACKED = ("pair", "dot2")
 COMPARISONS = ("eq", "lt", "le", "ltu")
 # `cast` reads i1 as 0 or 1, and keeps the low bits of an integer that it narrows.
 CONVERSIONS = ("cast", "castu", "bitcast")

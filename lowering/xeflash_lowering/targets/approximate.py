@@ -23,10 +23,13 @@ _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
 _BIAS = 127
 
 
-def approximate(kernel: Kernel, degree: int) -> Kernel:
-    """`degree` is that of a softmax's weights: 5 for f32's accuracy, 3 for that of 16 bits."""
+def approximate(kernel: Kernel, degree: int, scales: bool = False) -> Kernel:
+    """`degree` is that of a softmax's weights: 5 for f32's accuracy, 3 for that of 16 bits.
+
+    A machine that `scales` has the operations "fraction" and "scale2".
+    """
     expansions: dict[str, Callable[[Expr], Expr]] = {
-        "exp2fast": lambda x: exp2fast(x, degree),
+        "exp2fast": lambda x: (_scaled_exp2 if scales else exp2fast)(x, degree),
         "exp": exp,
         "tanh": tanh,
         "erf": erf,
@@ -66,8 +69,14 @@ def _power_of_two(biased: Expr) -> Expr:
     return cast(op("shl", biased, 23), F32, "bitcast")
 
 
+def _scaled_exp2(x: Expr, degree: int) -> Expr:
+    polynomial = _horner(op("fraction", x), [1.0, *_fit(_exp2_slope, degree - 1, 0, 1)])
+    return op("scale2", polynomial, x)
+
+
 def exp2fast(x: Expr, degree: int) -> Expr:
     x = select(x < -_BIAS, -_BIAS, x)  # whose exponent field is 0, which makes the result 0
+    x = select(x > _BIAS, _BIAS, x)
     shifted = x + (_ROUNDER + _BIAS)
     fraction = fraction_exp2(x - (shifted - (_ROUNDER + _BIAS)), degree)
     return fraction * _power_of_two(cast(shifted, I32, "bitcast"))

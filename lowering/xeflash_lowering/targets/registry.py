@@ -5,15 +5,21 @@ from dataclasses import replace
 from ..errors import CompileError
 from .base import Target
 from .cpu import CPU
+from .cpu.host import Host
+from .cpu.processor import Processor
 from .xe import XE2, XE_HPC
 
 TARGETS: dict[str, Target] = {target.name: target for target in (XE2, XE_HPC, CPU)}
 
 
-def find_target(name: str, vector_lanes: int | None = None) -> Target:
-    """`vector_lanes` fits the `cpu` target to a device without AVX-512. Its code runs on any."""
+def find_target(name: str, processor: Processor | None = None) -> Target:
+    """`processor` fits a CPU target to a device. Without it, `host` is this machine."""
+    if name == Host.name:
+        return Host.of(processor or Processor.here())
     if name not in TARGETS:
-        raise CompileError(f"unknown target {name!r}", note=f"choose from {', '.join(TARGETS)}")
-    if name == CPU.name and vector_lanes is not None and vector_lanes < CPU.lanes:
-        return replace(CPU, lanes=8, registers=16)
+        names = ", ".join([*TARGETS, Host.name])
+        raise CompileError(f"unknown target {name!r}", note=f"choose from {names}")
+    if name == CPU.name and processor is not None:  # the code still runs on any CPU device
+        lanes, registers = (16, 32) if processor.lanes >= 16 else (8, 16)
+        return replace(CPU, lanes=lanes, registers=registers, workers=processor.workers)
     return TARGETS[name]

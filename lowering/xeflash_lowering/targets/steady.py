@@ -142,7 +142,8 @@ def _with_steady_loop(loop: For, masks: list[Expr], softmax: _Softmax | None) ->
     )
     stop = select(enters, high, 0)
     following = None if failed is FALSE else select(failed, stop, counter + 1)
-    steady = For(counter, start, stop, body, tuple(steps), following=following)
+    whole = loop.span and (loop.span[0], loop.span[0].extent)
+    steady = For(counter, start, stop, body, tuple(steps), whole, following)
 
     results = {old: new.result[new.axes] for old, new in zip(updates, steps, strict=False)}
     return replace(

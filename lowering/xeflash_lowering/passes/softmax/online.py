@@ -15,12 +15,11 @@ carried as well, and the sums are converted at the end.
 """
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
 from ...ir import folds
-from ...ir.expr import Axis, Carried, Const, Expr, Op, Reduce, Slot
+from ...ir.expr import Carried, Const, Expr, Op, Reduce, Slot
 from ...ir.patterns import Chunks, factors, multiplied, zero_unless
 from ...ir.program import Compute
 from ...ir.rewrite import replace as replace_in
@@ -107,9 +106,9 @@ class _Recurrence:
 
     def results(self, state: list[Expr], compute: Compute) -> dict[Expr, Expr]:
         """The maximum and the sums as the program defines them, from the final state."""
-        reference = replace_in(self.scaled, {self.score: state[0]})
         sums = dict(zip(self.sums, state[1:], strict=False))
-        nonempty = self.axis.extent > 0
+        hidden, nonempty = equal(sums[self.total], 0), self.axis.extent > 0
+        reference = select(hidden, -math.inf, replace_in(self.scaled, {self.score: state[0]}))
         values: dict[Expr, Expr] = {}
         if self.exact:
             values[self.maximum] = replace_in(self.scaled, {self.score: state[-1]})
@@ -117,9 +116,8 @@ class _Recurrence:
                 correction = op(self.exp, reference - replace_in(weight.shift, values))
                 values[total] = select(nonempty, sums[total] * correction, 0)
         else:
-            hidden = equal(sums[self.total], 0)
             values[equal(self.maximum, -math.inf)] = hidden
-            values[self.maximum] = select(hidden, -math.inf, reference)
+            values[self.maximum] = reference
             for total, value in sums.items():  # as written, exp(-inf - -inf) makes them NaN
                 values[total] = select(hidden & nonempty, math.nan, value)
             values |= self._averages(compute, sums, values[self.total])

@@ -16,6 +16,7 @@ from ...ir.expr import ONE, TRUE, ZERO, Axis, Carried, Expr, Fold, Reduce, Resul
 from ...ir.program import Compute
 from ...ir.rewrite import Substitution, rewriter
 from ...ir.scalar import all_of, cast, conjuncts, op, operands, reduction
+from ..split_axes import loop_limits
 from .nest import Schedule
 
 
@@ -31,7 +32,11 @@ def bound_loops(compute: Compute, schedule: Schedule) -> Compute:
             bounded[node.fold] = _bound(node.fold, node.fold.needed, tile, schedule)
         return bounded[node.fold][node.position]
 
-    return compute.map(rewriter(rule))
+    compute = compute.map(rewriter(rule))
+    # Under a causal mask the last rows take longest, so they start first.
+    limits = frozenset().union(*(limit.varies for limit in loop_limits(*compute.exprs)))
+    last = compute.axes[: len(compute.axes) - len(tile)][-1:]
+    return compute.map(Substitution({a: a.extent - 1 - a for a in last if a in limits}))
 
 
 def _bound(loop: Fold, needed: Reduce, tile: list[Axis], schedule: Schedule) -> list[Expr]:

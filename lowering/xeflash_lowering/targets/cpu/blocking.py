@@ -14,8 +14,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ...ir import index
-from ...ir.dtypes import F32
-from ...ir.expr import TRUE, Axis, Expr, Load, Reduce, Tensor
+from ...ir.expr import TRUE, Axis, Expr, Load, Op, Reduce, Tensor
 from ...ir.kernel import (
     Carry,
     For,
@@ -28,8 +27,16 @@ from ...ir.kernel import (
     tiles_read,
 )
 from ...ir.program import Store
-from ...ir.rewrite import find, replacer, substitute
-from .buffers import Buffer, contiguous_axis, loaded, new_buffer, runs_along, widen_tiles
+from ...ir.rewrite import find, rewrite, substitute
+from .buffers import (
+    Buffer,
+    contiguous_axis,
+    is_loaded,
+    new_buffer,
+    reads_in,
+    runs_along,
+    widen_tiles,
+)
 from .loops import Job, Loops
 
 
@@ -43,7 +50,7 @@ class _Blocker:
     def __init__(self, kernel: Kernel, loops: Loops, wide: Axis | None) -> None:
         self.loops, self.rows, self.wide = loops, kernel.rows, wide
         self.buffers: dict[Tensor, Buffer] = {}
-        self.reads: dict[Expr, Expr] = {}  # from a tile's element to where it is to be found
+        self.reads: dict[Tensor, tuple[tuple[Axis, ...], Expr]] = {}  # where each tile is found
         self.sources: dict[Tensor, set[Tensor]] = {}  # the tiles that reading a tile reads
         self.products: dict[Tensor, list[Let]] = {}  # the contractions that take each operand
         for each in statements(kernel.body):
@@ -82,11 +89,18 @@ class _Blocker:
             spare = own - self._with_sources(tiles_read(body[at + 1 :]) | updates)
             if isinstance(statement, Let) and self._forwards(statement):
                 self.sources[statement.tile] = self._with_sources(tiles_read([statement]))
-                self.reads[statement.ref] = self._resolved(statement.value)
+                self.reads[statement.tile] = statement.axes, self._resolved(statement.value)
             elif isinstance(statement, Let) and self._is_product(statement):
                 flush()
                 result += self._product(statement, spare)
                 own.add(statement.tile)
+            elif (
+                isinstance(statement, Let)
+                and not statement.axes
+                and not isinstance(statement.value, Reduce)
+            ):
+                flush()
+                result.append(Let(statement.tile, (), self._resolved(statement.value), Layout()))
             elif isinstance(statement, Let):
                 run(self._job(statement, spare))
                 own.add(statement.tile)
@@ -110,22 +124,30 @@ class _Blocker:
         return tiles.union(*(self.sources.get(tile, ()) for tile in tiles))
 
     def _resolved(self, x: Expr) -> Expr:
-        return replacer(self.reads)(x)
+        def rule(node: Expr) -> Expr | None:
+            if not (isinstance(node, Load) and node.tensor in self.reads):
+                return None
+            axes, value = self.reads[node.tensor]
+            return substitute(value, dict(zip(axes, node.indices, strict=True)))
+
+        return rewrite(x, rule)
 
     def _forwards(self, statement: Let) -> bool:
         """Whether the users of a loaded tile should read the tensor themselves."""
-        load = loaded(statement.value)
-        if load is None or not statement.axes:
+        value = statement.value
+        if not is_loaded(value) or not statement.axes:
             return False
         for product in self.products.get(statement.tile, []):
             lanes = self._lanes(product.axes)
             trimmed = {a: self.loops.trimmed(a) for a in statement.axes if a is not lanes}
-            if substitute(self._resolved(load.mask), trimmed) is not TRUE:
+            masks = (load.mask for load in find(Load, substitute(self._resolved(value), trimmed)))
+            if any(mask is not TRUE for mask in masks):
                 return False
+            reads = [x for x in reads_in(value) if not set(statement.axes).isdisjoint(x.varies)]
             if lanes is None or lanes not in statement.axes:
-                if load.dtype is not F32:  # a broadcast cannot convert
+                if value not in reads:  # a broadcast can neither convert nor pair
                     return False
-            elif not runs_along(load, lanes) or self._rereads(product, lanes):
+            elif not all(runs_along(x, lanes) for x in reads) or self._rereads(product, lanes):
                 return False
         return True
 
@@ -156,7 +178,7 @@ class _Blocker:
         return buffer
 
     def _place(self, tile: Tensor, axes: tuple[Axis, ...], buffer: Buffer) -> None:
-        self.buffers[tile], self.reads[tile[axes]] = buffer, buffer.ref
+        self.buffers[tile], self.reads[tile] = buffer, (axes, buffer.ref)
 
     def _job(self, statement: Let, spare: set[Tensor]) -> Job:
         axes, value = statement.axes, self._resolved(statement.value)
@@ -176,7 +198,8 @@ class _Blocker:
         start, left, right = map(self._resolved, (parts.accumulator, parts.left, parts.right))
         spare = spare - {parts.left.tensor, parts.right.tensor}
         buffer = self._buffer(statement.tile, statement.axes, lanes, parts.accumulator, spare)
-        return self.loops.contraction(_job(buffer, start, lanes), start, parts.axis, left, right)
+        step = Op(parts.step, (left, right, start), start.dtype)
+        return self.loops.contraction(_job(buffer, step, lanes), parts.axis)
 
     def _joins(self, job: Job, group: list[Job]) -> bool:
         """Whether one loop nest can do `job` too, which may not need the totals of the others."""
@@ -203,7 +226,7 @@ class _Blocker:
                 result += self.loops.elementwise([_job(buffer, init, lanes)])
         outer_counts = dict(self.loops.counts)
         if loop.span is not None:
-            self.loops.counts[loop.span[0]] = self._resolved(loop.span[1])
+            self.loops.trim(loop.span[0], self._resolved(loop.span[1]))
         body = self.block(loop.body, loop.carries, {carry.tile for carry in loop.carries})
         self.loops.counts = outer_counts
         for carry in loop.carries:

@@ -11,9 +11,9 @@ from ...ir import index
 from ...ir.dtypes import F32, HALVES
 from ...ir.expr import Axis, Expr, Load, Tensor, as_index
 from ...ir.kernel import For, Kernel, Let, Statement, map_exprs, new_tile, statements
-from ...ir.patterns import narrow
-from ...ir.rewrite import find, replacer
-from ...ir.scalar import cast
+from ...ir.patterns import narrow, side_by_side, unrounded
+from ...ir.rewrite import rewriter, walk
+from ...ir.scalar import cast, operands
 from ..base import round_up
 
 
@@ -45,10 +45,13 @@ def widen_tiles(kernel: Kernel) -> Kernel:
         for each in statements(kernel.body)
         if isinstance(each, Let) and each.tile.dtype in HALVES
     }
-    reads: dict[Expr, Expr] = {}
-    for old, tile in wide.items():
-        reads[cast(old.ref, F32)] = tile[old.axes]
-        reads[old.ref] = cast(tile[old.axes], old.tile.dtype)
+    tiles = {old.tile: tile for old, tile in wide.items()}
+
+    def read(node: Expr) -> Expr | None:
+        if isinstance(node, Load) and node.tensor in tiles:
+            return cast(tiles[node.tensor][node.indices], node.dtype)
+        exact = unrounded(node)
+        return exact if isinstance(exact, Load) and exact.tensor in tiles.values() else None
 
     def widened(statement: Statement) -> Statement:
         if isinstance(statement, For):
@@ -57,25 +60,29 @@ def widen_tiles(kernel: Kernel) -> Kernel:
             return Let(wide[statement], statement.axes, cast(statement.value, F32))
         return statement
 
-    return replace(kernel, body=map_exprs(map(widened, kernel.body), replacer(reads)))
+    return replace(kernel, body=map_exprs(map(widened, kernel.body), rewriter(read)))
 
 
-def loaded(value: Expr) -> Load | None:
-    """The load from global memory that `value` is, perhaps widened."""
-    source = narrow(value)
-    return source if isinstance(source, Load) and source.tensor.space == "global" else None
+def is_loaded(value: Expr) -> bool:
+    """Whether `value` comes from global memory with no more than widening or pairing."""
+    parts = operands(value, "pair") or (narrow(value),)
+    return all(isinstance(each, Load) and each.tensor.space == "global" for each in parts)
+
+
+def reads_in(value: Expr) -> list[Expr]:
+    """The loads in `value`, where two that make up one word count as one."""
+    nodes = walk(value, into=lambda node: side_by_side(node) is None)
+    return [node for node in nodes if isinstance(node, Load) or side_by_side(node) is not None]
 
 
 def contiguous_axis(value: Expr, axes: tuple[Axis, ...]) -> Axis | None:
-    """The axis along which the first load in `value` moves one element at a time."""
-    for load in find(Load, value):
-        for axis in axes:
-            if runs_along(load, axis):
-                return axis
-    return None
+    """The axis along which the first read in `value` moves one element at a time."""
+    return next((axis for x in reads_in(value) for axis in axes if runs_along(x, axis)), None)
 
 
-def runs_along(load: Load, axis: Axis) -> bool:
-    parts = index.linear(load.indices[-1], axis) if load.indices else None
-    others = any(axis in each.varies for each in load.indices[:-1])
-    return parts is not None and index.static(parts[0]) == 1 and not others
+def runs_along(read: Expr, axis: Axis) -> bool:
+    load, step = (read, 1) if isinstance(read, Load) else (side_by_side(read), 2)
+    if load is None or not load.indices or any(axis in each.varies for each in load.indices[:-1]):
+        return False
+    parts = index.linear(load.indices[-1], axis)
+    return parts is not None and index.static(parts[0]) == step

@@ -7,9 +7,9 @@ from ...ir import index
 from ...ir.expr import ZERO, Axis, Expr, Load, Reduce
 from ...ir.kernel import Carry, For, Layout, Statement, Write, let, new_tile
 from ...ir.program import Store
-from ...ir.rewrite import Substitution, find, replacer, substitute
+from ...ir.rewrite import Substitution, find, rebuild, replacer, substitute
 from ...ir.scalar import identity, op
-from .buffers import runs_along
+from .buffers import reads_in, runs_along
 
 Place = dict[Axis, Expr]
 
@@ -44,11 +44,19 @@ class Loops:
         width: Lanes in a register.
         accumulators: Registers that a contraction may sum in.
         counts: How much of each trimmed axis matters in the current step.
+        halves: The axis of pairs that goes with an axis: see `pair_operands`.
     """
 
     width: int
     accumulators: int
     counts: dict[Axis, Expr] = field(default_factory=dict)
+    halves: dict[Axis, Axis] = field(default_factory=dict)
+
+    def trim(self, axis: Axis, count: Expr) -> None:
+        counts = {axis: count}
+        if axis in self.halves:
+            counts[self.halves[axis]] = index.ceil_divide(count, 2)
+        self.counts = {a: n for a, n in (self.counts | counts).items() if n is not a.extent}
 
     @property
     def stretch(self) -> int:
@@ -96,17 +104,14 @@ class Loops:
             return self._transposing(jobs[0])
         return self.blocks(lanes, self.stretch, lambda part, place: self._walk(jobs, part, place))
 
-    def crosswise(self, job: Job) -> list[Load]:
+    def crosswise(self, job: Job) -> list[Expr]:
         """The loads that run along the wrong axis, and are worth transposing in registers."""
         lanes, other = job.lanes, job.other
         if lanes is None or other is None or job.reduction is not None:
             return []
         if index.fixed(other.extent) < 4:
             return []
-        loads = find(Load, job.store.value)
-        return [
-            x for x in loads if runs_along(x, other) and any(lanes in i.varies for i in x.indices)
-        ]
+        return [x for x in reads_in(job.store.value) if runs_along(x, other) and _moves(x, lanes)]
 
     def _walk(self, jobs: Sequence[Job], part: tuple[Axis, ...], place: Place) -> list[Statement]:
         layout, other = _along(part), jobs[0].other
@@ -145,7 +150,7 @@ class Loops:
             down: tuple[Axis, ...], across: tuple[Axis, ...], place: Place
         ) -> list[Statement]:
             at, axes = Substitution(place), (*down, *across)
-            lets = {x: let(x.tensor.name, axes, at(x), _along(down)) for x in self.crosswise(job)}
+            lets = {x: let("square", axes, at(x), _along(down)) for x in self.crosswise(job)}
             turned = replacer({each.value: each.ref for each in lets.values()})
             store = job.store.map(at)
             return [
@@ -161,10 +166,12 @@ class Loops:
             ),
         )
 
-    def contraction(
-        self, job: Job, start: Expr, axis: Axis, left: Expr, right: Expr
-    ) -> list[Statement]:
-        """Sums outer products in a block of registers: one operand is loaded, one broadcast."""
+    def contraction(self, job: Job, axis: Axis) -> list[Statement]:
+        """Sums outer products in a block of registers: one operand is loaded, one broadcast.
+
+        The job's value is the first step: an operation on the two operands and the starting total.
+        """
+        *factors, start = job.store.value.children
         assert job.lanes is not None
 
         def block(
@@ -173,7 +180,7 @@ class Loops:
             axes, layout, step = (*down, *across), _along(across), self.trimmed(axis)
             at = Substitution(place | {axis: step})
             total = new_tile("total", start.dtype, axes)
-            update = op("fma", at(left), at(right), total[axes])
+            update = rebuild(job.store.value, [*map(at, factors), total[axes]])
             carry = Carry(total, axes, at(start), update, replace(total), layout)
             store = replace(job.store, value=start).map(at)
             return [
@@ -207,3 +214,7 @@ def _pinned(place: Place) -> Place:
 
 def _along(axes: tuple[Axis, ...]) -> Layout:
     return Layout(axes[0] if axes else None)
+
+
+def _moves(read: Expr, axis: Axis) -> bool:
+    return any(axis in x.varies for load in find(Load, read) for x in load.indices)

@@ -16,6 +16,7 @@ class VectorMachine(Machine):
     """What plain vector instructions can do."""
 
     vectors = True
+    fused = "fma"
 
     def lane(self) -> Value:
         return ir.VectorType(INT32, self.lanes)(list(range(self.lanes)))
@@ -24,7 +25,7 @@ class VectorMachine(Machine):
         if name == "maxany":  # x86's maximum is exactly this
             return self.builder.select(self.builder.fcmp_ordered(">", *operands), *operands)
         return (
-            self.builder.intrinsic("fma", *operands)
+            self.builder.intrinsic(self.fused, *operands)
             if name == "fma"
             else self.library(name, *operands)
         )

@@ -7,7 +7,7 @@ from llvmlite import ir
 from ...codegen.backend import Backend
 from ...codegen.machine import Machine
 from ...codegen.spirv import TRIPLE
-from ...ir.dtypes import HALVES
+from ...ir.dtypes import HALVES, DType
 from ...ir.expr import Load
 from ...ir.kernel import Kernel, Write, exprs_of, statements
 from ...ir.rewrite import find
@@ -16,9 +16,13 @@ from ...memory import Memory
 from ...passes.tiling.nest import Nest, Schedule
 from ..approximate import approximate
 from ..base import Target, even_tile
+from ..steady import add_steady_loops
 from .blocking import block_registers
 from .loops import Loops
 from .machine import SpirvCpuMachine
+from .pairs import pair_operands
+
+_SPIRV = Backend(TRIPLE)
 
 
 @dataclass(frozen=True)
@@ -27,14 +31,18 @@ class Cpu(Target):
     Attributes:
         lanes: f32 values in a vector register.
         registers: How many of those there are.
+        scales: See `approximate`.
     """
 
     lanes: int = 16
     registers: int = 32
+    scales: bool = False
+    workers: int = 16
+    matrix_types: tuple[DType, ...] = ()
+    extensions: tuple[str, ...] = ()
+    backend: Backend = _SPIRV
 
     name = stage = "cpu"
-    workers = 16
-    backend = Backend(TRIPLE)
 
     def machine(self, module: ir.Module) -> Machine:
         return SpirvCpuMachine(module, self.lanes)
@@ -59,6 +67,7 @@ class Cpu(Target):
                 256,
                 96,
                 1,
+                speculates=not general,
                 trims=True,
             )
         # The result of a lone matmul is contiguous along its columns, so those take the lanes.
@@ -69,8 +78,13 @@ class Cpu(Target):
         body = list(statements(kernel.body))
         written = [each.store.tensor for each in body if isinstance(each, Write)]
         read = [load.tensor for load in find(Load, *(x for each in body for x in exprs_of(each)))]
-        kernel = block_registers(kernel, self._loops(), rows_along_lanes=schedule.trims)
-        kernel = approximate(kernel, 3 if all(t.dtype in HALVES for t in written) else 5)
+        kernel = add_steady_loops(kernel, schedule.speculates, peels=not schedule.trims)
+        loops = self._loops()
+        kernel = pair_operands(kernel, loops.halves) if self.matrix_types else kernel
+        kernel = block_registers(kernel, loops, rows_along_lanes=schedule.trims)
+        kernel = approximate(
+            kernel, 3 if all(t.dtype in HALVES for t in written) else 5, self.scales
+        )
         if general:
             return kernel
         steps = (s for t in read + written if t.space == "global" for s in memory[t].strides[-1:])

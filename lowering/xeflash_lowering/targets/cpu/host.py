@@ -1,0 +1,165 @@
+"""The `host` target: the CPU's schedule as machine code, for a processor's own instructions.
+
+A kernel is `void kernel(const int64_t *parameters, int32_t group)`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from llvmlite import ir
+
+from ...codegen.backend import Backend
+from ...codegen.builder import (
+    BOOL,
+    FLOAT,
+    INT16,
+    INT32,
+    INT64,
+    VOID,
+    Builder,
+    Type,
+    Value,
+    is_vector,
+    scalar_type,
+    suffix,
+)
+from ...codegen.machine import Access, Machine
+from ...ir.dtypes import BF16
+from .machine import VectorMachine
+from .processor import Processor
+from .target import Cpu
+
+_POINTER = ir.PointerType()
+_INTRINSICS = {"abs": "fabs", "exp2fast": "exp2"}
+_INTRINSICS |= {
+    name: name
+    for name in ("maxnum", "minnum", "copysign", "sqrt", "floor", "ceil", "trunc", "roundeven")
+}
+_AVX512 = {"avx512f", "avx512dq", "avx512bw", "avx512vl"}
+_ROUND_DOWN_QUIETLY, _CURRENT_ROUNDING = 0b1001, 4
+
+
+@dataclass(frozen=True)
+class Host(Cpu):
+    name = stage = "host"
+
+    @classmethod
+    def of(cls, processor: Processor) -> Self:
+        import llvmlite.binding as llvm  # slow to import, and other targets do without it
+
+        triple = processor.triple or llvm.get_process_triple()
+        x86, features = triple.startswith("x86_64"), set(processor.features)
+        lanes = 16 if features >= _AVX512 else 8 if "avx" in features else 4
+        # The baseline and a list, since a processor's name implies features that may be disabled.
+        flags = ",".join(f"+{feature}" for feature in processor.features)
+        return cls(
+            lanes=lanes,
+            registers=16 if x86 and lanes < 16 else 32,
+            scales=lanes == 16,
+            workers=processor.workers,
+            matrix_types=(BF16,) if lanes == 16 and "avx512bf16" in features else (),
+            extensions=processor.features,
+            backend=Backend(triple, "x86-64" if x86 else "", flags, processor.name, optimise=True),
+        )
+
+    def machine(self, module: ir.Module) -> Machine:
+        return HostMachine(module, self)
+
+
+class HostMachine(VectorMachine):
+    fused = "fmuladd"  # on a processor without FMA, "fma" would be a call
+
+    def __init__(self, module: ir.Module, target: Host) -> None:
+        self.module, self.target, self.lanes = module, target, target.lanes
+        module.triple = target.backend.triple
+
+    def start(
+        self, name: str, parameters: Sequence[Type | None], group_size: int
+    ) -> Sequence[Value]:
+        self.function = ir.Function(self.module, ir.FunctionType(VOID, [_POINTER, INT32]), name)
+        self.function.attributes.add("nounwind")
+        builder = self.builder = Builder(self.function.append_basic_block("entry"))
+        return [
+            builder.load(builder.offset(self.function.args[0], number, INT64), typ=each or _POINTER)
+            for number, each in enumerate(parameters)
+        ]
+
+    def group(self) -> Value:
+        return self.function.args[1]
+
+    def library(self, name: str, *operands: Value) -> Value:
+        builder = self.builder
+        if name in _INTRINSICS:
+            return builder.intrinsic(_INTRINSICS[name], *operands)
+        if name in ("fraction", "scale2"):
+            wide = [builder.splat(operand, self.lanes) for operand in operands]
+            tail = (wide[0], INT16(-1), INT32(_CURRENT_ROUNDING))
+            instruction = "reduce" if name == "fraction" else "scalef"
+            wide += [INT32(_ROUND_DOWN_QUIETLY)] if name == "fraction" else []
+            result = builder.invoke_named(
+                f"llvm.x86.avx512.mask.{instruction}.ps.512", wide[0].type, *wide, *tail
+            )
+            return result if is_vector(operands[0]) else builder.component(result, 0)
+        element = scalar_type(operands[0])
+        function = name + ("f" if element == FLOAT else "")  # from the C library, a lane at a time
+        lanes = zip(*map(builder.components, operands), strict=True)
+        return builder.vector([builder.invoke_named(function, element, *each) for each in lanes])
+
+    def round_pair(self, low: Value, high: Value) -> Value:
+        """Flushes subnormal numbers, as the dot product does with its operands anyway."""
+        builder, halves = self.builder, ir.VectorType(_Bfloat(), 2 * self.lanes)
+        both = builder.invoke_named("llvm.x86.avx512bf16.cvtne2ps2bf16.512", halves, high, low)
+        both = builder.bitcast(both, ir.VectorType(INT16, 2 * self.lanes))
+        order = [lane + half * self.lanes for lane in range(self.lanes) for half in (0, 1)]
+        return builder.bitcast(builder.shuffle(both, both, order), ir.VectorType(INT32, self.lanes))
+
+    def dot_pairs(self, left: Value, right: Value, total: Value) -> Value:
+        builder, halves = self.builder, ir.VectorType(_Bfloat(), 2 * self.lanes)
+        operands = (builder.bitcast(each, halves) for each in (left, right))
+        return builder.invoke_named(
+            "llvm.x86.avx512bf16.dpbf16ps.512", total.type, total, *operands
+        )
+
+    def prefetch(self, pointer: Value) -> None:
+        read, second_level, data = INT32(0), INT32(2), INT32(1)
+        self.builder.invoke_named("llvm.prefetch.p0", VOID, pointer, read, second_level, data)
+
+    def load(self, access: Access) -> Value:
+        if not access.varying:
+            return super().load(access)
+        vector = ir.VectorType(access.element, self.lanes)
+        if access.offsets is None and access.mask is None:
+            return self.builder.load(access.pointer, typ=vector, align=access.align)
+        name, operands = self._masked("load", "gather", access, vector)
+        return self.builder.invoke_named(name, vector, *operands, vector([0] * self.lanes))
+
+    def store(self, access: Access, value: Value) -> None:
+        if not access.varying:
+            super().store(access, value)
+        elif access.offsets is None and access.mask is None:
+            self.builder.store(value, access.pointer, align=access.align)
+        else:
+            name, operands = self._masked("store", "scatter", access, value.type)
+            self.builder.invoke_named(name, VOID, value, *operands)
+
+    def _masked(
+        self, plain: str, scattered: str, access: Access, vector: Type
+    ) -> tuple[str, list[Value]]:
+        mask = access.mask or ir.VectorType(BOOL, self.lanes)([1] * self.lanes)
+        if access.offsets is None:
+            return f"llvm.masked.{plain}.{suffix(vector)}.p0", [access.pointer, mask]
+        pointers = self.builder.offset(access.pointer, access.offsets, access.element)
+        pointers.type = ir.VectorType(_POINTER, self.lanes)
+        return f"llvm.masked.{scattered}.{suffix(vector)}.v{self.lanes}p0", [pointers, mask]
+
+
+class _Bfloat(ir.Type):  # type: ignore[misc]
+    def _to_string(self) -> str:
+        return "bfloat"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Bfloat)
+
+    def __hash__(self) -> int:
+        return hash("bfloat")
