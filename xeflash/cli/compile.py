@@ -6,10 +6,13 @@ from pathlib import Path
 
 from xeflash_lowering.ir.program import Function
 from xeflash_lowering.pipeline import Compilation
-from xeflash_lowering.targets.registry import TARGETS, find_target
+from xeflash_lowering.targets.registry import find_target
+from xeflash_runtime.devices import TARGETS
+from xeflash_runtime.devices.targets import HOST
 from xeflash_runtime.errors import Error
 
 from ..source import Source
+from .attention import Variant, add_options
 from .explain import explain
 from .options import add_func
 from .output import write
@@ -17,7 +20,9 @@ from .stages import STAGES, printer_for
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("file", help="an MLIR file, or - for standard input")
+    program = parser.add_mutually_exclusive_group(required=True)
+    program.add_argument("file", nargs="?", help="an MLIR file, or - for standard input")
+    program.add_argument("--attention", action="store_true", help="a variant of the Python API")
     parser.add_argument("--target", default="xe2", help=f"{', '.join(TARGETS)} (default: xe2)")
     parser.add_argument(
         "-o",
@@ -31,6 +36,7 @@ def configure(parser: ArgumentParser) -> None:
         "--explain", action="store_true", help="list the kernels, and why each is one"
     )
     add_func(parser)
+    add_options(parser)
 
 
 def run(options: Namespace) -> None:
@@ -43,12 +49,22 @@ def run(options: Namespace) -> None:
             raise Error(f"{options.emit} is binary: name a file with -o, or pipe it to spirv-dis")
         write(options.output, text)
     elif options.output or not options.explain:
-        compilation.artifact.save(_destination(options))
+        destination = _destination(options)
+        compilation.artifact.save(destination)
+        if options.attention:
+            names = (f"arg{n} is {x.name}" for n, x in enumerate(compilation.read.arguments))
+            print(f"{destination}: {', '.join(names)}")
     if options.explain:
         print(explain(compilation), file=sys.stderr if stage else sys.stdout)
 
 
 def _function(options: Namespace) -> Function:
+    variant = Variant.from_options(options)
+    if options.attention:
+        return variant.function(options.target)
+    if variant != Variant():
+        raise Error("the options that describe attention need --attention, and no file")
+
     from xeflash_lowering.reader import read  # Slow to import.
 
     source = Source.from_file(options.file)
@@ -58,7 +74,8 @@ def _function(options: Namespace) -> Function:
 def _destination(options: Namespace) -> Path:
     if options.output == "-" or (options.output is None and options.file == "-"):
         raise Error("an artifact is two files: name its binary, as in -o attn.spv")
-    path = Path(options.output or f"{Path(options.file).stem}.spv")
+    suffix = ".o" if options.target == HOST else ".spv"
+    path = Path(options.output or Path(options.file or "attention").stem + suffix)
     if options.file and path.resolve() == Path(options.file).resolve():
         raise Error(f"{path} is the input: name another file with -o")
     return path

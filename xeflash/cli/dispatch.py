@@ -12,7 +12,10 @@ COMMANDS = {
     "compile": "compile MLIR, or a variant of attention, to an artifact",
     "run": "run an MLIR program or an artifact",
     "opt": "transform MLIR, and print MLIR",
+    "report": "show what Intel's compiler makes of an artifact",
+    "bench": "measure attention beside other libraries",
     "devices": "list the devices and their targets",
+    "selftest": "check that a device computes the right results",
 }
 _INTERRUPTED, _BROKEN_PIPE = 130, 141
 

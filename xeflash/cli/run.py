@@ -10,8 +10,8 @@ from xeflash_runtime.artifact import Array, Error
 from xeflash_runtime.dtypes import HostArray
 from xeflash_runtime.program import Program, load
 
+from ..bench.accuracy import Agreement
 from ..compiling import compile_source, resolve
-from ..selftest.accuracy import Agreement
 from ..source import Source
 from .arrays import as_npz, draw, read_npz
 from .options import add_device, add_func, natural
@@ -79,8 +79,7 @@ def _size(text: str) -> tuple[str, int]:
 
 def _program(options: Namespace) -> tuple[Program, Source | None]:
     if _is_artifact(Path(options.file)):
-        device = resolve(options.device, options.target) if options.target else options.device
-        return load(options.file, device), None
+        return load(options.file, options.device, options.target), None
     source = Source.from_file(options.file)
     return compile_source(source, options.func, resolve(options.device, options.target)), source
 

@@ -7,7 +7,7 @@ from xeflash_lowering.ir.program import Function
 from xeflash_runtime.dtypes import HostArray
 from xeflash_runtime.errors import Error
 
-from .accuracy import Agreement, compare, relative_error
+from ..bench.accuracy import Agreement, compare, relative_error
 
 _ROUNDING_MARGIN = 4
 

@@ -1,0 +1,12 @@
+"""xeflash and its peers. A contender's module is imported only in its own process."""
+
+PEERS = {
+    "torch": "pytorch.PyTorch",
+    "onnxruntime": "onnx_runtime.OnnxRuntime",
+    "openvino": "open_vino.OpenVino",
+}
+INTERFACES = {
+    "attention": "ours.Attention",
+    "mlir": "ours.Mlir",
+    "torch": "adapter.Adapter",
+}

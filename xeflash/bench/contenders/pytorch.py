@@ -1,0 +1,109 @@
+"""PyTorch's scaled_dot_product_attention, on the CPU or on an Intel GPU."""
+
+import itertools
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from xeflash_runtime.dtypes import HostArray
+from xeflash_runtime.errors import Error
+
+from ..problem import Problem, placed
+from .base import (
+    Call,
+    Contender,
+    Forms,
+    Runner,
+    additive_mask,
+    folded,
+    is_triangular,
+    thread_counts,
+)
+
+_attention = torch.nn.functional.scaled_dot_product_attention
+
+
+class PyTorch(Contender):
+    def __init__(self, gpu: bool) -> None:
+        if gpu and not torch.xpu.is_available():
+            raise Error("this PyTorch has no XPU device")
+        self.version = torch.__version__
+        self._device = "xpu" if gpu else "cpu"
+        torch.set_grad_enabled(False)
+
+    def forms(self, problem: Problem) -> Forms:
+        workload, on_cpu = problem.workload, self._device == "cpu"
+        layouts = {"sdpa, heads folded": True} if workload.group > 1 and not workload.causal else {}
+        layouts["sdpa, enable_gqa" if workload.group > 1 else "sdpa"] = False
+        widths = {"": False}
+        if on_cpu and problem.dtype != "f32":
+            widths[", cast to f32"] = True
+        threads = thread_counts(workload) if on_cpu else {"": torch.get_num_threads()}
+        return {
+            a + b + c: partial(self._runner, problem, layouts[a], widths[b], threads[c])
+            for a, b, c in itertools.product(layouts, widths, threads)
+        }
+
+    def _runner(self, problem: Problem, fold: bool, widen: bool, threads: int) -> Runner:
+        workload = problem.workload
+        q = placed(folded(problem) if fold else problem.q)
+        options: dict[str, Any] = {"enable_gqa": q.shape[1] != workload.kv_heads}
+        if is_triangular(workload):
+            options["is_causal"] = True
+        elif (mask := additive_mask(workload, np.dtype("f4") if widen else q.dtype)) is not None:
+            options["attn_mask"] = tensor(mask, self._device)
+        calls = bound_calls(_in_f32 if widen else _attention, problem, q, self._device, options)
+        return Runner(calls, read_tensor, partial(torch.set_num_threads, threads))
+
+    def device_seconds(self, call: Call) -> float | None:
+        if not isinstance(call, _Awaited):
+            return None
+        start, end = (torch.xpu.Event(enable_timing=True) for _ in range(2))
+        start.record()
+        call.launch()
+        end.record()
+        end.synchronize()
+        return float(start.elapsed_time(end)) / 1e3
+
+
+def tensor(array: HostArray, device: str) -> Any:
+    if array.dtype.name == "bfloat16":
+        return torch.from_numpy(array.view("i2")).view(torch.bfloat16).to(device)
+    return torch.from_numpy(array).to(device)
+
+
+def read_tensor(result: Any) -> HostArray:
+    array: HostArray = result.float().cpu().numpy()
+    return array
+
+
+def bound_calls(
+    function: Callable[..., Any],
+    problem: Problem,
+    q: HostArray,
+    device: str,
+    options: dict[str, Any],
+) -> list[Call]:
+    query = tensor(q, device)
+    calls: list[Call] = [
+        partial(function, query, tensor(k, device), tensor(v, device), **options)
+        for k, v in zip(problem.rotation(problem.k), problem.rotation(problem.v), strict=True)
+    ]
+    return calls if device == "cpu" else [_Awaited(call) for call in calls]
+
+
+class _Awaited:
+    def __init__(self, launch: Call) -> None:
+        self.launch = launch
+
+    def __call__(self) -> Any:
+        result = self.launch()
+        torch.xpu.synchronize()
+        return result
+
+
+def _in_f32(q: Any, k: Any, v: Any, **options: Any) -> Any:
+    return _attention(q.float(), k.float(), v.float(), **options).to(q.dtype)

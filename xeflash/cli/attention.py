@@ -1,0 +1,127 @@
+"""`compile --attention`: the IR that the Python API would build for a variant, without a call."""
+
+from argparse import ArgumentParser, Namespace
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import numpy as np
+
+from xeflash_lowering.ir.program import Function
+from xeflash_runtime.devices.targets import HOST
+from xeflash_runtime.dtypes import HostArray, numpy_dtype
+from xeflash_runtime.errors import Error
+
+from ..frontend.describe import FLOATS, key_and_value
+from ..frontend.launch import examine
+from ..frontend.lengths import carrying
+from ..frontend.options import Options
+from ..frontend.spec import NO_MODS, Form
+from .options import positive
+
+_LENGTH = 1024
+_WINDOWS = {"left": (1, None), "right": (None, 1), "both": (1, 1)}
+
+
+@dataclass(frozen=True)
+class Variant:
+    """Its fields are the options of `add_options`. The batch, heads and lengths stay dynamic."""
+
+    dtype: str = "f16"
+    head_size: int = 64
+    value_size: int | None = None
+    group: int = 1
+    scale: float | None = None
+    softcap: float | None = None
+    causal: bool = False
+    top_left: bool = False
+    window: str | None = None
+    mask: bool = False
+    bias: bool = False
+    alibi: bool = False
+    sinks: bool = False
+    kv_lengths: bool = False
+    lse: bool = False
+    paged: int | None = None
+    varlen: bool = False
+    decode: bool = False
+
+    @classmethod
+    def from_options(cls, options: Namespace) -> Self:
+        return cls(**{field.name: getattr(options, field.name) for field in fields(cls)})
+
+    def function(self, target: str) -> Function:
+        from ..frontend.graph import build
+
+        if self.paged and self.varlen:
+            raise Error("attention is either paged or varlen, not both")
+        form: Form = "paged" if self.paged else "varlen" if self.varlen else "dense"
+        options = Options(
+            scale=self.scale,
+            causal="top_left" if self.top_left else self.causal,
+            window=_WINDOWS.get(self.window or ""),
+            softcap=self.softcap,
+            return_lse=self.lse,
+            precision=None,
+            device=HOST if target == HOST else f"sim:{target}",
+        )
+        arrays: dict[str, Any] = self._stand_ins(form)
+        return build(examine(form, arrays, options, NO_MODS).spec)
+
+    def _stand_ins(self, form: Form) -> dict[str, HostArray]:
+        """The arguments of a typical call, in the API's order. Decoding has few heads to share."""
+        batch, kv_heads, queries = (2, 2, 1) if self.decode else (8, 32, _LENGTH)
+        heads, keys = kv_heads * self.group, 4 * _LENGTH
+        slots = -(-keys // (self.paged or keys))
+        keys = slots * (self.paged or keys)
+        q, kv = (batch, heads, queries), (batch * slots, kv_heads, keys // slots)
+        if form == "varlen":
+            q, kv = (batch * queries, heads), (batch * keys, kv_heads)
+        k_name, v_name = key_and_value(form)
+        arrays = {
+            "q": _like(self.dtype, *q, self.head_size),
+            k_name: _like(self.dtype, *kv, self.head_size),
+            v_name: _like(self.dtype, *kv, self.value_size or self.head_size),
+        }
+        optional = (
+            (self.paged, "block_table", _like("i32", batch, slots)),
+            (self.varlen, "spans", _like("i32", batch, 4)),
+            (self.varlen, "longest", carrying(queries, keys)),
+            (self.mask, "mask", _like("i1", batch, heads, queries, keys)),
+            (self.bias, "bias", _like(self.dtype, batch, heads, queries, keys)),
+            (self.alibi, "alibi_slopes", _like("f32", heads)),
+            (self.sinks, "sinks", _like("f32", heads)),
+            (self.kv_lengths or self.paged, "kv_lengths", _like("i32", batch)),
+        )
+        return arrays | {name: array for wanted, name, array in optional if wanted}
+
+
+def add_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("with --attention").add_argument
+    add("--dtype", choices=FLOATS, help="(default: %(default)s)")
+    add("--head-size", type=positive, metavar="N", help="(default: %(default)s)")
+    add("--value-size", type=positive, metavar="N", help="the head size of V, if it differs")
+    add("--group", type=positive, metavar="N", help="query heads for each head of K and V")
+    add("--scale", type=float, help="(default: 1 / sqrt(head size))")
+    add("--softcap", type=float, help="cap the scores with tanh")
+    add("--window", nargs="?", const="both", choices=_WINDOWS, help="which sides a call bounds")
+    add("--paged", nargs="?", const=64, type=positive, metavar="PAGE_LENGTH", help="(default: 64)")
+    flags = {
+        "causal": "the last query lines up with the last key",
+        "top-left": "causal, with the first query at the first key",
+        "mask": "take a boolean mask with the shape of the scores",
+        "bias": "take a bias with the shape of the scores",
+        "alibi": "take a slope for each query head",
+        "sinks": "take a sink for each query head",
+        "kv-lengths": "take the number of valid keys of each batch entry",
+        "lse": "also return each row's log-sum-exp",
+        "varlen": "sequences lie end to end",
+        "decode": "there is one query, and the keys are split across workers",
+    }
+    for flag, meaning in flags.items():
+        add(f"--{flag}", action="store_true", help=meaning)
+    parser.set_defaults(**vars(Variant()))
+
+
+def _like(dtype: str, *shape: int) -> HostArray:
+    """An array of `shape` that takes the memory of one row."""
+    return np.broadcast_to(np.empty(shape[-1], numpy_dtype(dtype)), shape)

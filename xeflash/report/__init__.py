@@ -1,0 +1,10 @@
+"""What Intel's offline compiler makes of an artifact. Nothing here runs on a GPU.
+
+for kernel in xeflash.report.inspect(artifact, "bmg"):
+    print(kernel.name, kernel.spill_bytes, kernel.others_per_dpas)
+"""
+
+from .gpus import GPUS
+from .kernels import KernelReport, inspect
+
+__all__ = ["GPUS", "KernelReport", "inspect"]

@@ -1,0 +1,27 @@
+"""A check, and what came of it."""
+
+from typing import NamedTuple, Protocol
+
+from xeflash_runtime.devices import Device
+from xeflash_runtime.errors import Error
+
+
+class Outcome(NamedTuple):
+    passed: bool
+    detail: str
+
+
+class Check(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def run(self, device: Device) -> Outcome: ...
+
+
+def attempt(check: Check, device: Device) -> Outcome:
+    """A driver's refusal or a fault in xeflash is a finding, and the other checks still run."""
+    try:
+        return check.run(device)
+    except Exception as error:
+        kind = "" if isinstance(error, Error) else f"{type(error).__name__}: "
+        return Outcome(False, f"{kind}{error}".strip())
