@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from . import semantics
-from .dtypes import I1, INDEX
+from .dtypes import BF16, F32, I1, I32, INDEX
 from .expr import ONE, Axis, Carried, Const, Expr, Fold, Load, Op, Reduce, Size, Symbol, Tensor
 from .index import product, static
 from .kernel import For, Kernel, Let, Module, Prefetch, Statement, Write, contraction
@@ -137,6 +137,10 @@ def _op(node: Op) -> None:
     if name in semantics.CONVERSIONS:
         _require(len(operands) == 1, name, "takes one operand")
         _require(name != "bitcast" or operands[0].dtype.bits == node.dtype.bits, "bad", node)
+        return
+    if name in semantics.PACKED:
+        wanted = (BF16, BF16, I32) if name == "pair" else (I32, I32, F32, F32)
+        _require((*(x.dtype for x in operands), node.dtype) == wanted, "types in", node)
         return
     _require(name in semantics.OPERATIONS, "unknown operation", name)
     count = getattr(semantics.OPERATIONS[name], "nin", len(operands))

@@ -1,8 +1,9 @@
 """Elementwise operations in the arith and math dialects, on scalars and vectors alike."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 
-from ..ir.dtypes import F32, I1, I64, INDEX, DType
+from ..ir.dtypes import F32, I1, I16, I32, I64, INDEX, DType
 from ..ir.expr import Op
 from ..ir.semantics import COMPARISONS, CONVERSIONS
 from .text import Lines, Type, Value, commas, literal
@@ -54,6 +55,8 @@ def operation(lines: Lines, node: Op, operands: Sequence[Value]) -> Value:
 
 
 def apply(lines: Lines, name: str, *operands: Value) -> Value:
+    if name in _SPELLED_OUT:
+        return _SPELLED_OUT[name](lines, *operands)
     type_, listed = operands[-1].type, commas(operands)
     dtype = type_.dtype
     if name == "select":
@@ -90,3 +93,34 @@ def _convert(lines: Lines, name: str, x: Value, target: DType) -> Value:
         step = "truncf" if floats else "trunci"
     result = x.type.of(target)
     return lines.emit(f"arith.{step} {x} : {x.type} to {result}", result)
+
+
+def _fraction(lines: Lines, x: Value) -> Value:
+    infinite = apply(lines, "eq", apply(lines, "abs", x), constant(lines, math.inf, x.type))
+    rest = apply(lines, "sub", x, apply(lines, "floor", x))
+    return apply(lines, "select", infinite, constant(lines, 0, x.type), rest)
+
+
+def _scale2(lines: Lines, x: Value, by: Value) -> Value:
+    return apply(lines, "mul", x, apply(lines, "exp2", apply(lines, "floor", by)))
+
+
+def _pair(lines: Lines, *halves: Value) -> Value:
+    low, high = (_convert(lines, "castu", _convert(lines, "bitcast", x, I16), I32) for x in halves)
+    return apply(lines, "or", low, apply(lines, "shl", high, constant(lines, 16, high.type)))
+
+
+def _dot2(lines: Lines, left: Value, right: Value, total: Value) -> Value:
+    for name, number in (("shl", 16), ("and", -(2**16))):  # a bf16 is the top half of an f32
+        bits = (apply(lines, name, x, constant(lines, number, x.type)) for x in (left, right))
+        total = apply(lines, "fma", *(_convert(lines, "bitcast", x, F32) for x in bits), total)
+    return total
+
+
+# Single instructions on some machine, for which upstream MLIR has no portable operation.
+_SPELLED_OUT: dict[str, Callable[..., Value]] = {
+    "fraction": _fraction,
+    "scale2": _scale2,
+    "pair": _pair,
+    "dot2": _dot2,
+}

@@ -39,7 +39,7 @@ def check(dtype, columns, elements):
 
 
 def applying(name):
-    count = {"erf": 1, "fma": 3}.get(name, getattr(OPERATIONS[name], "nin", 2))
+    count = {"erf": 1, "fraction": 1, "fma": 3}.get(name, getattr(OPERATIONS[name], "nin", 2))
     return lambda a, b: Op(name, (a, b, a)[:count], I1 if name in COMPARISONS else a.dtype)
 
 
@@ -75,3 +75,12 @@ def test_constants_keep_their_bits():
     floats = [dtype for dtype in DType if dtype.is_float]
     elements = [lambda x, v=v, t=t: cast(x, t) * const(v, t) for v in values for t in floats]
     check(F32, [[1.0]], elements)
+
+
+def test_a_dot_product_of_packed_pairs():
+    shape = (as_index(1),)
+    x, y = Tensor("x", DType.BF16, (as_index(4),)), Tensor("y", F32, shape)
+    left, right = (Op("pair", (x[n], x[n + 1]), I32) for n in (0, 2))
+    total = define(y, lambda _: Op("dot2", (left, right, const(100, F32)), F32))
+    function, inputs = Function("f", (x,), (total,), (y,)), [np.array([-2.0, 3, 5, -7])]
+    assert mlir_run(print_function(function), function, inputs, [np.zeros(1)])[0] == 100 - 10 - 21
