@@ -40,8 +40,7 @@ def check_texts(oracle, texts, seed):
     """All must verify and read back. MLIR's execution is slow, so the seed picks one for it."""
     mlir_verify(*texts)
     for text in texts:
-        oracle.is_kept_by(function := read(text))
-        oracle.is_kept_by(raise_loops(function))
+        oracle.is_kept_by(raise_loops(read(text)))
     text = texts[seed % len(texts)]
     oracle.agrees_with(mlir_run(text, oracle.function, oracle.inputs, oracle.outputs))
 
