@@ -19,6 +19,7 @@ from ...ir.kernel import (
     Carry,
     For,
     Kernel,
+    Layout,
     Let,
     Statement,
     Write,
