@@ -10,6 +10,12 @@ import pytest
 
 import xeflash
 from api.reference import assert_close, inputs, normal, reference, reference_paged, reference_varlen
+from xeflash.frontend.graph import build
+from xeflash.frontend.launch import examine
+from xeflash.frontend.options import Options
+from xeflash.frontend.spec import NO_MODS
+from xeflash_lowering.pipeline import Compilation
+from xeflash_lowering.targets.registry import find_target
 
 
 def test_varlen_with_empty_sequences(device):
@@ -64,6 +70,21 @@ def test_a_generation_loop_compiles_a_handful_of_kernels(one_device, compilation
         actual = xeflash.attention(*arrays, **options, device=one_device)
         assert_close(actual, reference(*arrays, **options)[0])
     assert 0 < len(compilations) <= 3
+
+
+def test_decode_splits_the_keys_only_where_work_is_short():
+    for batch in (1, 512):
+        q, k = (
+            np.broadcast_to(x, (batch, *x.shape)) for x in (normal(4, 1, 8), normal(1, 2048, 8))
+        )
+        called = examine(
+            "dense",
+            dict(q=q, k=k, v=k),
+            Options(None, False, None, None, False, None, "sim:xe2"),
+            NO_MODS,
+        )
+        compiled = Compilation(build(called.spec), find_target("xe2"))
+        assert len(compiled.online.body) == (2 if batch == 1 else 1)
 
 
 def test_a_warm_cache_needs_no_compiler(one_device):

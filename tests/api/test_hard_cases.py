@@ -125,8 +125,8 @@ def test_the_smallest_and_largest_head_sizes(size, values, device):
 
 
 def test_offsets_past_32_bits(tmp_path, device):
-    if device.spec.startswith("opencl"):
-        pytest.skip("a driver may commit the whole of a sparse file")
+    if device.spec.startswith("sim"):
+        pytest.skip("the simulator would copy all 4 GB of the sparse file")
     q, k, _ = inputs(**SHAPES["prefill"] | dict(batch=2))
     sparse = np.memmap(tmp_path / "sparse", "f2", "w+", shape=(2, 2**31 + 2**16))
     v = sparse[:, : k[0].size].reshape(k.shape)

@@ -46,7 +46,7 @@ def test_flex_attention_functions(torch, one_device):
 
     def score_mod(s, b, h, i, j):
         s = torch.tanh(s).to(torch.float32) - slopes[h] * (i - j).abs().clamp(max=9).float()
-        return torch.where(j == 0, torch.tensor(0.5), s)
+        return torch.where(torch.div(j, 2, rounding_mode="floor") == 0, torch.tensor(0.5), s)
 
     def on_tensors(function):
         return lambda *arrays: function(*map(torch.as_tensor, arrays)).numpy()
@@ -97,13 +97,14 @@ def test_compile_keeps_one_graph_for_every_length(torch, sdpa):
 
     def layer(x):
         q = x.unflatten(-1, (4, 16)).transpose(1, 2)
-        return sdpa(q, q, q, is_causal=True).transpose(1, 2).flatten(2) + x
+        return sdpa(q, q, q, is_causal=True, scale=0.2).transpose(1, 2).flatten(2) + x
 
     compiled = torch.compile(layer, backend=backend, fullgraph=True, dynamic=True)
     for length in (70, 99):
+        graphs.clear()
         x = torch.randn(2, length, 64, requires_grad=True)
         torch.testing.assert_close(result := compiled(x), layer(x))
-    assert len(graphs) == 1 and "xeflash.attention" in graphs[0].code
+        assert any("xeflash.attention" in graph.code for graph in graphs) == (length == 70)
     with pytest.raises(xeflash.Error, match="no backward pass"):
         result.sum().backward()
 

@@ -46,7 +46,7 @@ def attend(
             f"xeflash has no dropout yet, but dropout_p is {dropout}"
             "\nnote: in a model, call eval() first"
         )
-    if torch.is_autocast_enabled(q.device.type):
+    if not q.is_meta and torch.is_autocast_enabled(q.device.type):
         q, k, v = (x.to(torch.get_autocast_dtype(q.device.type)) for x in (q, k, v))
     if mask is not None and mask.is_floating_point():
         mask, bias = None, mask if bias is None else mask + bias

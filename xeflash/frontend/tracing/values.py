@@ -27,6 +27,8 @@ class _Operand:
             dtype = named.get("dtype")
             kind = self.lift(operands[0]).kind if dtype is None else _kind_of(dtype)
             return self.lift(_FILLS[name]).to_kind(kind)
+        if named.get("rounding_mode") == "floor":
+            name, named = "floordiv", {}
         if name not in FUNCTIONS:
             raise Untraceable(f"'{name}' is not one of the operations that can be traced")
         given = {key: self.lift(x) for key, x in named.items() if x is not None and x is not False}
