@@ -8,7 +8,7 @@ _LINE = 64
 
 @dataclass(frozen=True)
 class Instruction:
-    """`intrinsic` takes two operands and a sum, or the sum first if that is of another type."""
+    """`intrinsic` takes a running value and two operands, so no product can leave the loop."""
 
     feature: str
     dtypes: tuple[str, ...]
@@ -25,11 +25,10 @@ class Instruction:
         operand, total = self.operand, self.total
         phis, calls, stores, loads = [], [], [], []
         for n in range(_CHAINS):
-            arguments = [f"{operand} %a", f"{operand} %b"]
-            arguments.insert(2 if operand == total else 0, f"{total} %sum{n}")
+            arguments = f"{total} %sum{n}, {operand} %a, {operand} %b"
             loads.append(f"%start{n} = load volatile {total}, ptr %data, align 1")
             phis.append(f"%sum{n} = phi {total} [%start{n}, %entry], [%next{n}, %loop]")
-            calls.append(f"%next{n} = call {total} @{self.intrinsic}({', '.join(arguments)})")
+            calls.append(f"%next{n} = call {total} @{self.intrinsic}({arguments})")
             stores.append(f"store volatile {total} %next{n}, ptr %sink")
         loads += (f"%{name} = load volatile {operand}, ptr %data, align 1" for name in "ab")
         return _function([f"%sink = alloca {total}", *loads], phis, calls, stores)
@@ -94,7 +93,7 @@ class Reader:
         return self.streams * _LINE
 
     def loop(self) -> str:
-        body = []
+        body: list[str] = []
         for n in range(self.streams):
             body += (
                 f"%first{n} = mul i64 %steps, {n}",

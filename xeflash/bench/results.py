@@ -108,7 +108,7 @@ class Results:
     @property
     def errors(self) -> list[str]:
         """What makes the run a failure."""
-        errors = []
+        errors: list[str] = []
         for case in self.cases:
             errors += (f"{case}, {x}: {case.skipped[x]}" for x in self.ours if x in case.skipped)
             limit = "bandwidth" if case.workload.decodes else "peak"

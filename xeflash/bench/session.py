@@ -54,7 +54,7 @@ class _Candidate:
 
 class Session:
     def __init__(self, contender: str, *arguments: object) -> None:
-        module, name = contender.split(".")
+        module, _, name = contender.rpartition(".")
         kind = getattr(importlib.import_module(f"{__package__}.contenders.{module}"), name)
         self._contender: Contender = kind(*arguments)
         self._chosen: _Candidate | None = None

@@ -73,9 +73,9 @@ class Variant:
         heads, keys = kv_heads * self.group, 4 * _LENGTH
         slots = -(-keys // (self.paged or keys))
         keys = slots * (self.paged or keys)
-        q, kv = (batch, heads, queries), (batch * slots, kv_heads, keys // slots)
+        q, kv = [batch, heads, queries], [batch * slots, kv_heads, keys // slots]
         if form == "varlen":
-            q, kv = (batch * queries, heads), (batch * keys, kv_heads)
+            q, kv = [batch * queries, heads], [batch * keys, kv_heads]
         k_name, v_name = key_and_value(form)
         arrays = {
             "q": _like(self.dtype, *q, self.head_size),

@@ -3,7 +3,7 @@
 PEERS = {
     "torch": "pytorch.PyTorch",
     "onnxruntime": "onnx_runtime.OnnxRuntime",
-    "openvino": "open_vino.OpenVino",
+    "openvino": "open_vino.contender.OpenVino",
 }
 INTERFACES = {
     "attention": "ours.Attention",

@@ -24,4 +24,4 @@ class Adapter(Xeflash):
             options["attn_mask"] = tensor(workload.visible(), place)
         q = placed(problem.q)
         calls = bound_calls(scaled_dot_product_attention, problem, q, place, options)
-        return Runner(calls, read_tensor, partial(set_device, self.given))
+        return Runner(calls, read_tensor, partial(set_device, self.device.spec))

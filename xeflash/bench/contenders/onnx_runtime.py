@@ -60,7 +60,7 @@ class OnnxRuntime(Contender):
         nodes: dict[str, Callable[[Problem], _Node]] = {}
         if not workload.causal:
             nodes["MultiHeadAttention"] = _multi_head
-        if not workload.padded and (workload.causal or workload.queries == 1):
+        if not workload.padded and (workload.causal or workload.queries in (1, workload.keys)):
             nodes["GroupQueryAttention"] = _group_query
         if workload.window is None or not nodes:
             nodes["Attention"] = _standard
@@ -102,6 +102,8 @@ def _group_query(problem: Problem) -> _Node:
         "keys": np.array([workload.keys], np.int32),
     }
     attributes = {"num_heads": workload.heads, "kv_num_heads": workload.kv_heads}
+    if not workload.causal and workload.queries > 1:
+        attributes["causal"] = 0
     if workload.window is not None:
         attributes["local_window_size"] = workload.window + 1
     return _Node("com.microsoft", "GroupQueryAttention", inputs, attributes, caches=("k", "v"))

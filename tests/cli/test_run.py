@@ -1,0 +1,77 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+
+def test_the_first_command_of_the_readme(xeflash, examples):
+    out = xeflash("run", examples / "attention.mlir", "--check").out
+    assert "2x8x128x64xf16: error" in out and "tolerance" in out and "check passed" in out
+
+
+def test_a_written_argument_is_an_output(xeflash, examples):
+    xeflash("run", examples / "matmul.mlir", "--check", "-o", "out.npz")
+    assert np.load("out.npz")["out0"].shape == (20, 40)
+
+
+def test_bf16_is_stored_as_float32(xeflash, doubling):
+    values = np.arange(6, dtype=np.float32).reshape(2, 3)
+    np.savez("in.npz", arg0=values)
+    xeflash("run", doubling("bf16"), "--inputs", "in.npz", "-o", "out.npz", "--check")
+    np.testing.assert_array_equal(np.load("out.npz")["out0"], 2 * values, strict=True)
+
+
+def test_sizes_and_seeds(xeflash, doubling):
+    def drawn(seed):
+        xeflash("run", doubling(), "--size", "arg0.size0=3", "--seed", seed, "-o", "out.npz")
+        return np.load("out.npz")["out0"]
+
+    assert drawn(1).shape == (3, 128)
+    assert (drawn(1) == drawn(1)).all() and (drawn(1) != drawn(2)).any()
+    err = xeflash("run", doubling(), "--size", "arg1.size0=3", status=1).err
+    assert "arg0.size0, arg0.size1" in err
+    assert "too large" in xeflash("run", doubling(), "--size", f"arg0.size0={2**70}", status=1).err
+
+
+def test_an_artifact_is_checked_against_a_named_program(xeflash, doubling):
+    xeflash("compile", doubling(), "-o", "a.spv")
+    run = ("run", "a.spv", "--device", "sim:xe2", "--size", "arg0.size0=5")
+    assert " ms" not in xeflash(*run, "--reference", doubling()).out
+    assert "--reference" in xeflash(*run, "--check", status=1).err
+    other = doubling(operation="mulf")
+    assert "differs" in xeflash(*run, "--reference", other, "-o", "out.npz", status=1).err
+    assert not os.path.exists("out.npz")
+
+
+def test_the_check_allows_for_a_programs_own_rounding(xeflash):
+    Path("rounds.mlir").write_text("""
+    func.func @rounds(%x: tensor<64xf32>) -> tensor<64xf32> {
+      %narrow = arith.truncf %x : tensor<64xf32> to tensor<64xf16>
+      %wide = arith.extf %narrow : tensor<64xf16> to tensor<64xf32>
+      return %wide : tensor<64xf32>
+    }""")
+    xeflash("run", "rounds.mlir", "--check")
+
+
+@pytest.mark.parametrize(
+    ("write", "message"),
+    [
+        (lambda: None, "cannot read in.npz"),
+        (lambda: Path("in.npz").write_text("text"), "not an .npz"),
+        (lambda: np.savez("in.npz", x=np.ones(2)), "lacks arg0; it holds x"),
+        (lambda: np.savez("in.npz", arg0=np.array([None])), "cannot read in.npz"),
+        (lambda: np.savez("in.npz", arg0=np.ones((2, 2))), "float64"),
+        (lambda: np.savez("in.npz", arg0=np.ones(2, "f4")), "rank 2"),
+    ],
+)
+def test_bad_inputs(xeflash, doubling, write, message):
+    write()
+    err = xeflash("run", doubling(), "--inputs", "in.npz", "-o", "out.npz", status=1).err
+    assert message in err and not os.path.exists("out.npz")
+
+
+def test_a_missing_file_or_device(xeflash, doubling):
+    assert "cannot read absent.mlir" in xeflash("run", "absent.mlir", status=1).err
+    assert "cannot read absent.spv" in xeflash("run", "absent.spv", status=1).err
+    assert "unknown device" in xeflash("run", doubling(), "--device", "tpu", status=1).err

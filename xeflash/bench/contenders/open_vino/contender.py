@@ -1,0 +1,96 @@
+"""The fused operator, the plain graph that OpenVINO fuses itself, and its cache for decoding."""
+
+import itertools
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import openvino
+from openvino import opset13 as ops
+
+from ...problem import Problem, placed
+from ..base import (
+    Contender,
+    Forms,
+    Runner,
+    additive_mask,
+    folded,
+    is_triangular,
+    repeated,
+    require_cpu,
+    thread_counts,
+)
+from . import stateful
+from .requests import Request, element_type
+
+_CAPABILITIES = {"f32": "FP32", "f16": "FP16", "bf16": "BF16"}
+
+
+class OpenVino(Contender):
+    def __init__(self, gpu: bool) -> None:
+        require_cpu(gpu)
+        self.version = openvino.__version__.partition("-")[0]
+        self._core = openvino.Core()
+
+    def forms(self, problem: Problem) -> Forms:
+        workload = problem.workload
+        if workload.group == 1:
+            layouts = [""]
+        elif workload.causal:
+            layouts = [", heads broadcast", ", heads repeated"]
+        else:
+            layouts = [", heads folded"]
+        forms: Forms = {}
+        for suffix, threads in thread_counts(workload).items():
+            build = partial(self._build, problem.dtype, threads)
+            if stateful.applies(problem):
+                forms["sdpa, stateful" + suffix] = partial(stateful.runner, problem, build)
+            for graph, layout in itertools.product(("sdpa", "matmuls"), layouts):
+                forms[graph + layout + suffix] = partial(_runner, problem, graph, layout, build)
+        return forms
+
+    def _build(self, dtype: str, threads: int, model: Any) -> Any:
+        # Asked for f16 on a CPU that lacks it, OpenVINO computes in bf16 if it can.
+        native = self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+        settings = {
+            "PERFORMANCE_HINT": "LATENCY",
+            "INFERENCE_PRECISION_HINT": dtype if _CAPABILITIES[dtype] in native else "f32",
+            "KV_CACHE_PRECISION": dtype,
+            "INFERENCE_NUM_THREADS": threads,
+            "ENABLE_HYPER_THREADING": True,
+        }
+        return self._core.compile_model(model, "CPU", settings)
+
+
+def _runner(problem: Problem, graph: str, layout: str, build: Callable[[Any], Any]) -> Runner:
+    workload = problem.workload
+    q, k, v = problem.q, problem.k, problem.v
+    flagged = graph == "sdpa" and is_triangular(workload)
+    mask = None if flagged else additive_mask(workload, q.dtype)
+    if "folded" in layout:
+        q = folded(problem)
+    elif "repeated" in layout:
+        k, v = repeated(k, workload), repeated(v, workload)
+    elif "broadcast" in layout:
+        groups = workload.batch * workload.kv_heads
+        q, k, v = (x.reshape(groups, -1, *x.shape[2:]) for x in (q, k, v))
+        if mask is not None and workload.padded:
+            mask = np.repeat(mask, workload.kv_heads, axis=0)
+    masks = [] if mask is None else [placed(mask)]
+    parameters = [ops.parameter(x.shape, element_type(x)) for x in (q, k, v, *masks)]
+    if graph == "sdpa":
+        out = ops.scaled_dot_product_attention(*parameters, causal=flagged)
+    else:
+        out = _matmuls(workload.head_size**-0.5, *parameters)
+    model, query = build(openvino.Model([out], parameters)), placed(q)
+    pairs = zip(problem.rotation(k), problem.rotation(v), strict=True)
+    calls = [Request(model, [query, *pair, *masks]) for pair in pairs]
+    return Runner(calls, lambda out: out.view(problem.q.dtype))
+
+
+def _matmuls(scale: float, q: Any, k: Any, v: Any, mask: Any = None) -> Any:
+    factor = ops.convert(ops.constant(np.float32(scale)), q.get_element_type())
+    scores = ops.multiply(ops.matmul(q, k, False, True), factor)
+    weights = ops.softmax(scores if mask is None else ops.add(scores, mask), 3)
+    return ops.matmul(weights, v, False, False)
