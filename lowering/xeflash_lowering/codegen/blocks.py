@@ -98,8 +98,10 @@ class _Loaded(Registers):
     def force(self, point: Point) -> None:
         self._word(point)
 
-    def pair(self, builder: Builder, first: int, second: int) -> Value:
-        return self._word((first, second)) if self.packed else super().pair(builder, first, second)
+    def pair(self, builder: Builder, row: int, column: int, apart: int) -> Value:
+        return (
+            self._word((row, column)) if self.packed else super().pair(builder, row, column, apart)
+        )
 
     def _position(self, point: Point) -> tuple[int, int]:
         place = dict(zip(self.axes, point, strict=True))

@@ -83,6 +83,10 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         self.position_at_end(block)
         return pointer
 
+    def bitcast(self, value: Value, target: Type) -> Value:
+        undoes = isinstance(value, ir.CastInstr) and value.opname == "bitcast"
+        return super().bitcast(value.operands[0] if undoes else value, target)
+
     def vector(self, elements: Sequence[Value]) -> Value:
         if len(elements) == 1:
             return elements[0]
@@ -92,6 +96,10 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         for position, element in enumerate(elements):
             vector = self.insert_element(vector, element, INT32(position))
         return vector
+
+    def pair(self, low: Value, high: Value) -> Value:
+        """Two 16-bit values as one i32."""
+        return self.bitcast(self.vector([self.bitcast(x, INT16) for x in (low, high)]), INT32)
 
     def components(self, vector: Value) -> list[Value]:
         """`vector` of these gives the same value back, with no instruction."""

@@ -9,10 +9,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from xeflash_runtime.artifact import WORKSPACE
+
 from ..ir import index
 from ..ir.dtypes import I1
 from ..ir.expr import FALSE, ONE, TRUE, Axis, Expr, Load, Reduce, Tensor, as_index
 from ..ir.kernel import (
+    Barrier,
     Carry,
     For,
     Kernel,
@@ -32,7 +35,7 @@ from ..ir.scalar import conjuncts, equal
 from ..memory import Memory
 from .blocks import Blocks
 from .builder import INT8, INT32, INT64, Value, element_type
-from .expressions import Expressions
+from .expressions import Expressions, run_start
 from .machine import Machine
 from .matrix import multiply
 from .registers import Point, Registers, points
@@ -59,8 +62,8 @@ class _Emitter:
         self.machine = machine
         body = list(statements(kernel.body))
         exprs = [x for statement in body for x in exprs_of(statement)]
-        tensors = [load.tensor for load in find(Load, *exprs)]
-        tensors += [each.store.tensor for each in body if isinstance(each, Write)]
+        targets = [each.store.tensor for each in body if isinstance(each, Write)]
+        tensors = [load.tensor for load in find(Load, *exprs)] + targets
         placed = {t: memory[t] for t in tensors if t.space == "global"}
         ones = {x for c in conjuncts(kernel.guard) for x in memory.quantities if c is equal(x, 1)}
         strides = {t: [ONE if s in ones else s for s in p.strides] for t, p in placed.items()}
@@ -79,6 +82,10 @@ class _Emitter:
         firsts: dict[Tensor, Value] = {}
         self.builder = machine.builder
         self.scalars = Expressions(machine, lambda tensor: (firsts[tensor], strides[tensor]))
+        written = {memory[t].buffer for t in targets if t.space == "global"} - {WORKSPACE}
+        self.scalars.changing = {
+            t for t, placement in placed.items() if placement.buffer in written
+        }
         self.blocks = Blocks(self.scalars)
         self.registers: dict[Tensor, Registers] = {}
         for quantity, value in zip(quantities, values[len(buffers) :], strict=True):
@@ -113,6 +120,8 @@ class _Emitter:
                     self._write(statement)
                 case Prefetch():
                     self._prefetch(statement)
+                case Barrier():
+                    self.machine.barrier()
                 case For():
                     self._loop(statement)
 
@@ -140,7 +149,12 @@ class _Emitter:
         layout = let.layout or Layout()
         emit: Callable[[Point], Value] = partial(self._evaluate, let.axes, layout.lanes, let.value)
         registers = Registers(let.axes, layout.lanes, emit)
-        if layout.block is not None:
+        if layout.run > 1:
+            at = partial(self._at, let.axes, layout.lanes, x=let.value)
+            registers = Registers(
+                let.axes, layout.lanes, lambda p: self.scalars.from_run(at(p), layout.run)
+            )
+        elif layout.block is not None:
             assert isinstance(let.value, Load)
             registers = self.blocks.load(let.value, let.axes, layout)
         elif layout.matrix is not None:
@@ -154,7 +168,7 @@ class _Emitter:
             reduce = partial(self._reduce, let.axes, layout.lanes, let.value)
             registers, lazily = Registers(let.axes, layout.lanes, reduce), False
         # A register that waits for its first use is live for a shorter time.
-        if not lazily or self.machine.vectors:
+        if not lazily or self.machine.vectors or layout.early:
             for point in points(let.axes, layout.lanes, self.machine.lanes):
                 registers.force(point)
         self._define(let.tile, registers)
@@ -178,6 +192,7 @@ class _Emitter:
         if layout.block is not None:
             self.blocks.store(write, values)
             return
+        runs: dict[tuple[tuple[Expr, ...], Expr], dict[int, Value]] = {}
         for point, value in values.items():
             at = partial(self._at, write.axes, layout.lanes, point)
             mask = at(store.mask)
@@ -185,10 +200,23 @@ class _Emitter:
                 mask &= self._inside(write.axes, layout.lanes, point)
             if layout.lanes not in write.axes and not self.machine.vectors:
                 mask &= self.scalars.lane <= 0
-            if mask is not FALSE:
+            if mask is FALSE:
+                continue
+            indices = [at(x) for x in store.indices]
+            if layout.run > 1:
+                start, position = run_start(indices, layout.run)
+                runs.setdefault((start, mask), {})[position] = value
+            else:
                 value = self.builder.resize(value, INT8) if store.tensor.dtype is I1 else value
-                access = self.scalars.access(store.tensor, [at(x) for x in store.indices], mask)
-                self.machine.store(access, value)
+                self.machine.store(self.scalars.access(store.tensor, indices, mask), value)
+        for (start, mask), held in runs.items():
+            run = [held[position] for position in range(layout.run)]
+            if store.tensor.dtype.bytes == 2:
+                run = list(map(self.builder.pair, run[::2], run[1::2]))
+            words = self.builder.vector([self.builder.bitcast(word, INT32) for word in run])
+            self.machine.store(
+                self.scalars.run_access(store.tensor, start, mask, layout.run), words
+            )
 
     def _prefetch(self, prefetch: Prefetch) -> None:
         if prefetch.layout.block is not None:

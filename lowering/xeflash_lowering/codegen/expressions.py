@@ -11,6 +11,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
+from llvmlite import ir
+
 from ..ir import index
 from ..ir.dtypes import F32, I1, I16, I32, INDEX
 from ..ir.expr import ONE, TRUE, ZERO, Axis, Const, Expr, Load, Op, Tensor
@@ -20,7 +22,7 @@ from ..ir.scalar import all_of, cast, conjuncts, op, operands
 from ..ir.semantics import CONVERSIONS
 from ..memory import contiguous
 from . import arithmetic
-from .builder import INT8, INT32, INT64, Type, Value, constant, element_type, is_vector
+from .builder import INT8, INT16, INT32, INT64, Type, Value, constant, element_type, is_vector
 from .machine import Access, Machine
 
 Locate = Callable[[Tensor], tuple[Value, Sequence[Expr]]]
@@ -31,6 +33,7 @@ class Expressions:
     """
     Attributes:
         tiles: How to read a register of each tile that is in scope.
+        changing: The global tensors whose buffers the kernel writes.
         locate: The first element of a global tensor, and its strides.
     """
 
@@ -39,6 +42,7 @@ class Expressions:
         self.lane = Axis("lane", machine.lanes)
         self.tiles: dict[Tensor, Read] = {}
         self._known: ChainMap[object, Value] = ChainMap()
+        self.changing: set[Tensor] = set()
         self._volatile: list[object] = []
         self._private: dict[Tensor, Value] = {}
         self.bind(self.lane, machine.lane())
@@ -116,6 +120,30 @@ class Expressions:
         assert isinstance(x, Op), f"{x} is not bound"
         return self.apply(x.name, x.children[-1], *map(self.value, x.children))
 
+    def from_run(self, load: Expr, run: int) -> Value:
+        """The element, out of one load of the `run` that holds it."""
+        if not isinstance(load, Load):  # its mask has turned out false
+            return self.value(load)
+        start, position = run_start(load.indices, run)
+
+        def elements() -> list[Value]:
+            access = self.run_access(load.tensor, start, load.mask, run)
+            words = self.builder.components(self.machine.load(access))
+            element = element_type(load.dtype)
+            each = element if load.dtype.bytes == 4 else ir.VectorType(INT16, 2)
+            parts = (self.builder.components(self.builder.bitcast(word, each)) for word in words)
+            return [self.builder.bitcast(x, element) for part in parts for x in part]
+
+        self._volatile += [] if load.tensor.space == "global" else [load]
+        return self.remember((load.tensor, start, load.mask), elements)[position]
+
+    def run_access(self, tensor: Tensor, start: Sequence[Expr], mask: Expr, run: int) -> Access:
+        """A run moves as 32-bit words. Only local memory is known to be aligned to more."""
+        size = run * tensor.dtype.bytes
+        words = INT32 if size == 4 else ir.VectorType(INT32, size // 4)
+        align = size if tensor.space == "local" else 4
+        return replace(self.access(tensor, start, mask), element=words, align=align)
+
     def _pair(self, x: Op) -> Value:
         low = side_by_side(x)
         if low is not None and low.tensor.space == "global":
@@ -192,7 +220,8 @@ class Expressions:
         first, strides = self._first_element(tensor, element)
         position = sum((i * stride for i, stride in zip(indices, strides, strict=True)), start=ZERO)
         at = partial(self.address, first, element=element)
-        plain = partial(Access, element=element, align=tensor.dtype.bytes, harmless=first)
+        harmless = None if tensor in self.changing else first
+        plain = partial(Access, element=element, align=tensor.dtype.bytes, harmless=harmless)
         if not self.machine.vectors or self.lane not in position.varies | mask.varies:
             return plain(at(position), mask=None if mask is TRUE else self.value(mask))
 
@@ -222,14 +251,20 @@ class Expressions:
         return pointer
 
     def _advance(self, pointer: Value, step: Expr, element: Type) -> Value:
-        return pointer if step is ZERO else self.builder.offset(pointer, self.value(step), element)
+        width = INT32 if pointer.type.addrspace == 3 else INT64
+        return (
+            pointer
+            if step is ZERO
+            else self.builder.offset(pointer, self.integer(step, width), element)
+        )
 
     def _first_element(self, tensor: Tensor, element: Type) -> tuple[Value, Sequence[Expr]]:
         if tensor.space == "global":
             return self.locate(tensor)
         if tensor not in self._private:
             count = index.fixed(index.product(tensor.shape))
-            self._private[tensor] = self.builder.scratch(element, count)
+            reserve = self.machine.shared if tensor.space == "local" else self.builder.scratch
+            self._private[tensor] = reserve(element, count)
         return self._private[tensor], contiguous(tensor)
 
     def _everywhere(self, mask: Expr) -> Expr | None:
@@ -245,3 +280,9 @@ class Expressions:
     def _prefix(self, mask: Expr) -> int | None:
         slack = index.margin(mask)
         return None if slack is None else index.static(slack + self.lane + 1)
+
+
+def run_start(indices: Sequence[Expr], run: int) -> tuple[tuple[Expr, ...], int]:
+    """The indices of the first element in this one's run, and how far into the run it is."""
+    position = index.fixed(indices[-1] % run)
+    return (*indices[:-1], indices[-1] - position), position

@@ -3,10 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from ..ir.dtypes import DType
 from ..ir.kernel import Block
-from .builder import Builder, Type, Value
+from .builder import INT16, INT32, Builder, Type, Value, constant, shaped
 
 
 @dataclass(frozen=True)
@@ -19,13 +20,13 @@ class Access:
         mask: Which lanes take part; None for all.
         whole: Whether all of them do, where that is cheaper to tell than by a vote.
         count: The lanes that take part are this many, from the first.
-        harmless: An address that may always be read.
+        harmless: An address that may always be read, which spares a masked load its branch.
     """
 
     pointer: Value
     element: Type
     align: int
-    harmless: Value
+    harmless: Value | None
     varying: bool = False
     offsets: Value | None = None
     mask: Value | None = None
@@ -59,6 +60,7 @@ class Machine(ABC):
     builder: Builder
     lanes: int
     vectors: bool
+    dpas = False
 
     @abstractmethod
     def start(
@@ -79,21 +81,37 @@ class Machine(ABC):
         """A floating-point operation that LLVM has no instruction for."""
 
     @abstractmethod
-    def to_bf16(self, value: Value) -> Value: ...
-
-    @abstractmethod
     def across_lanes(
         self, kind: str, dtype: DType, value: Value, combine: Callable[[Value, Value], Value]
     ) -> Value:
         """The reduction of one register. `combine` does `kind` elementwise."""
 
+    def to_bf16(self, value: Value) -> Value:
+        builder = self.builder
+        bits = builder.bitcast(value, shaped(INT32, value))
+        number = partial(constant, like=bits)
+        odd = builder.and_(builder.lshr(bits, number(16)), number(1))
+        rounded = builder.add(bits, builder.add(odd, number(0x7FFF)))
+        is_nan = builder.fcmp_unordered("uno", value, value)
+        high = builder.lshr(builder.select(is_nan, number(0x7FC00000), rounded), number(16))
+        return builder.trunc(high, shaped(INT16, value))
+
     def load(self, access: Access) -> Value:
         builder, pointer = self.builder, access.pointer
         if access.mask is None:
             return builder.load(pointer, typ=access.element, align=access.align)
-        pointer = builder.select(access.mask, pointer, access.harmless)
-        value = builder.load(pointer, typ=access.element, align=access.align)
-        return builder.select(access.mask, value, access.element(0))
+        zero = access.element(None)
+        if access.harmless is not None:
+            pointer = builder.select(access.mask, pointer, access.harmless)
+            value = builder.load(pointer, typ=access.element, align=access.align)
+            return builder.select(access.mask, value, zero)
+        before = builder.block
+        with builder.if_then(access.mask):
+            value, inside = (
+                builder.load(pointer, typ=access.element, align=access.align),
+                builder.block,
+            )
+        return builder.merge((before, [zero]), (inside, [value]))[0]
 
     def store(self, access: Access, value: Value) -> None:
         if access.mask is None:
@@ -111,6 +129,13 @@ class Machine(ABC):
         raise NotImplementedError
 
     def prefetch(self, pointer: Value) -> None:
+        raise NotImplementedError
+
+    def shared(self, element: Type, count: int) -> Value:
+        """Local memory."""
+        raise NotImplementedError
+
+    def barrier(self) -> None:
         raise NotImplementedError
 
     def broadcast(self, value: Value, lane: int) -> Value:

@@ -1,7 +1,10 @@
-"""Unroll a contraction into subgroup matrix instructions.
+"""Unroll a contraction into subgroup matrix operations.
 
 The left operand has its summed axis along the lanes, and the right operand and the result have
-their columns there. That is how the instruction takes them, so nothing moves between lanes.
+their columns there. That is how DPAS takes them, so nothing moves between lanes.
+
+On 8 lanes, DPAS wants points 2l and 2l + 1 of the sum in lane l, which holds l and l + 8. A sum
+may be taken in any order, so both operands are packed in that one.
 """
 
 import itertools
@@ -32,23 +35,46 @@ def multiply(
     def block(row: int, column: int) -> list[Point]:
         return [(row + r, column)[-len(let.axes) :] for r in range(m)]
 
+    folded = k > n
+
     @cache
     def a(row: int, step: int) -> Value:
+        if not machine.dpas:
+            return [left.at(p) for p in block(row, step)]
+        if folded:
+            halves = (map(left.at, block(row, at)) for at in (step, step + n))
+            return builder.vector(list(map(builder.pair, *halves)))
         return builder.vector([builder.bitcast(left.at(p), INT16) for p in block(row, step)])
 
+    def b(step: int, column: int) -> Value:
+        if not machine.dpas:
+            return [right.at((step + r, column)) for r in range(k)]
+        firsts, apart = (range(n), n) if folded else (range(0, k, 2), 1)
+        return builder.vector([right.pair(builder, step + r, column, apart) for r in firsts])
+
+    broadcast = cache(machine.broadcast)
+
+    def multiply_add(lefts: Value, rights: Value, total: Value) -> Value:
+        if machine.dpas:
+            return machine.matrix_multiply(dtype, lefts, rights, total)
+        for lane, factor in enumerate(rights):
+            pairs = zip(lefts, total, strict=True)
+            total = [machine.math("fma", broadcast(x, lane), factor, sum_) for x, sum_ in pairs]
+        return total
+
+    pack, unpack = (builder.vector, builder.components) if machine.dpas else (list, list)
     totals: dict[tuple[int, int], Value] = {}
     order = list(itertools.product(range(0, depth, k), range(0, columns, n)))
     # The longer dimension goes outermost, so that each stretch of it is soon finished with.
-    for step, column in order if depth > columns else sorted(order, key=lambda pair: pair[1]):
-        b = builder.vector([right.pair(builder, step + r, column) for r in range(0, k, 2)])
+    by_columns = machine.dpas and columns >= depth
+    for step, column in sorted(order, key=lambda pair: pair[1]) if by_columns else order:
+        rights = b(step, column)
         for row in range(0, rows, m):
             if (row, column) not in totals:
-                totals[row, column] = builder.vector([start(p) for p in block(row, column)])
-            totals[row, column] = machine.matrix_multiply(
-                dtype, a(row, step), b, totals[row, column]
-            )
+                totals[row, column] = pack([start(p) for p in block(row, column)])
+            totals[row, column] = multiply_add(a(row, step), rights, totals[row, column])
     return {
         point: register
         for corner, total in totals.items()
-        for point, register in zip(block(*corner), builder.components(total), strict=True)
+        for point, register in zip(block(*corner), unpack(total), strict=True)
     }

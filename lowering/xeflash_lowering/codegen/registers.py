@@ -9,7 +9,7 @@ from ..ir import index
 from ..ir.dtypes import I32
 from ..ir.expr import Axis, Expr
 from ..ir.scalar import cast, op
-from .builder import INT16, INT32, Builder, Value
+from .builder import Builder, Value
 from .expressions import Expressions
 
 Point: TypeAlias = tuple[int, ...]  # a register's coordinates; along the lanes, those of lane 0
@@ -64,7 +64,6 @@ class Registers:
             values, bit = [scalars.builder.select(odd, *pair) for pair in pairs], 2 * bit
         return values[0]
 
-    def pair(self, builder: Builder, first: int, second: int) -> Value:
-        """Two 16-bit registers, one row apart, packed into 32 bits."""
-        halves = [builder.bitcast(self.at((first + n, second)), INT16) for n in (0, 1)]
-        return builder.bitcast(builder.vector(halves), INT32)
+    def pair(self, builder: Builder, row: int, column: int, apart: int) -> Value:
+        """Two 16-bit registers, some rows `apart`, packed into 32 bits."""
+        return builder.pair(self.at((row, column)), self.at((row + apart, column)))

@@ -18,7 +18,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 from .dtypes import DType
-from .expr import TRUE, Axis, Expr, Load, Op, Reduce, Tensor
+from .expr import ONE, TRUE, Axis, Expr, Load, Op, Reduce, Tensor
 from .program import Function, Store
 from .rewrite import find
 from .scalar import const
@@ -44,12 +44,15 @@ class Layout:
     register (r, b) of lane l holds element [r, 16*b + l].
 
     `block` moves a load or a store with 2D block instructions. `matrix` is the M, N and K of the
-    instruction that does a contraction.
+    instruction that does a contraction. With a `run`, each lane moves that many neighbouring
+    elements at once, from where the last index is a multiple of it; they share their mask.
     """
 
     lanes: Axis | None = None
     block: Block | None = None
     matrix: tuple[int, int, int] | None = None
+    run: int = 1
+    early: bool = False  # a load is issued where it stands, and not where it is first used
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +88,11 @@ class Prefetch:
 
 
 @dataclass(frozen=True, eq=False)
+class Barrier:
+    """Waits for the whole work-group, and for what it has written to local memory."""
+
+
+@dataclass(frozen=True, eq=False)
 class Carry:
     """`tile` holds `init` in a loop's first step, then `update`; `result` is its last value."""
 
@@ -114,7 +122,7 @@ class For:
     following: Expr | None = None
 
 
-Statement: TypeAlias = Let | Write | Prefetch | For
+Statement: TypeAlias = Let | Write | Prefetch | Barrier | For
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,6 +190,15 @@ def statements(body: Iterable[Statement]) -> Iterator[Statement]:
             yield from statements(statement.body)
 
 
+def lets_of_step(body: Iterable[Statement]) -> Iterator[Let]:
+    """Those that run at most once when `body` does."""
+    for each in body:
+        if isinstance(each, Let):
+            yield each
+        elif isinstance(each, For) and each.counter.extent is ONE:
+            yield from lets_of_step(each.body)
+
+
 def exprs_of(statement: Statement) -> list[Expr]:
     """The statement's own expressions, without those of a loop's body."""
     match statement:
@@ -191,6 +208,8 @@ def exprs_of(statement: Statement) -> list[Expr]:
             return list(statement.store.exprs)
         case Prefetch():
             return [statement.load]
+        case Barrier():
+            return []
     ends = [expr for carry in statement.carries for expr in (carry.init, carry.update)]
     ends += [] if statement.following is None else [statement.following]
     return [statement.start, statement.stop, *ends, *(statement.span or ())[1:]]
@@ -236,6 +255,8 @@ def map_exprs(body: Iterable[Statement], change: Callable[[Expr], Expr]) -> tupl
                 load = change(statement.load)
                 assert isinstance(load, Load)
                 return replace(statement, load=load)
+            case Barrier():
+                return statement
         return For(
             statement.counter,
             change(statement.start),

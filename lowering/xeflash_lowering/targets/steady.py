@@ -29,6 +29,7 @@ from ..ir.kernel import (
     Statement,
     exprs_of,
     let,
+    lets_of_step,
     map_exprs,
     new_tile,
     statements,
@@ -62,7 +63,7 @@ def add_steady_loops(kernel: Kernel, speculates: bool, peels: bool = True) -> Ke
 
 @dataclass(frozen=True)
 class _Softmax:
-    """`raised` is the new reference, `weights` is exp2((score - raised) * scale), `total` its sum."""
+    """`weights` is exp2((score - raised) * scale), and `total` is their sum."""
 
     reference: Carry
     raised: Let
@@ -73,8 +74,7 @@ class _Softmax:
 
 
 def _find_softmax(loop: For) -> _Softmax | None:
-    own = [each for each in loop.body if isinstance(each, For) and each.counter.extent is ONE]
-    lets = [each for body in (loop, *own) for each in body.body if isinstance(each, Let)]
+    lets = list(lets_of_step(loop.body))
     for raised in (each for each in lets if operands(each.value, "maxany")):
         for weights in lets:
             match weights.value:

@@ -56,7 +56,7 @@ class SoftmaxMatmulFusion(_Fusing):
 
     def text(self, function: Function) -> str:
         fused = to_kernels(function)
-        if not any(first_softmax(*kernel.exprs) for kernel in kernels_of(fused)):
+        if not any(first_softmax(kernel) for kernel in kernels_of(fused)):
             raise CompileError("there is no softmax to fuse", function.location)
         kernels = (part for kernel in kernels_of(fused) for part in self._split(kernel))
         return print_function(
@@ -65,7 +65,7 @@ class SoftmaxMatmulFusion(_Fusing):
 
     def _split(self, kernel: Compute) -> list[Compute]:
         parts = split_keys(kernel, self.splits, self.tile_size)
-        if len(parts) == 1 and self.splits > 1 and first_softmax(*kernel.exprs):
+        if len(parts) == 1 and self.splits > 1 and first_softmax(kernel):
             message = "cannot split the keys of this softmax: its parts could not be merged"
             raise CompileError(message, kernel.location, "leave out the option splits")
         return parts

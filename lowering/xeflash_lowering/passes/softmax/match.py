@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from ...ir.expr import Axis, Expr, Op, Reduce
 from ...ir.patterns import is_exp, narrow, unrounded
-from ...ir.rewrite import find, walk
+from ...ir.program import Compute
+from ...ir.rewrite import axes_in, find, walk
 from ...ir.scalar import is_const, operands
 
 
@@ -45,9 +46,17 @@ def summed_weight(x: Expr) -> Weight | None:
     return found[0] if len(found) == 1 and _proportional(x.body, found[0]) else None
 
 
-def first_softmax(*roots: Expr) -> dict[Reduce, Weight]:
-    """The sums that share the innermost maximum, each with its weight."""
-    sums = {n: found for n in find(Reduce, *roots) if (found := summed_weight(n))}
+def first_softmax(compute: Compute) -> dict[Reduce, Weight]:
+    """The sums that share the innermost maximum, each with its weight.
+
+    A sum that also runs along an enclosing reduction's axis has no place in the maximum's loop.
+    """
+    sums = {
+        node: found
+        for node in find(Reduce, *compute.exprs)
+        if (found := summed_weight(node))
+        if set(axes_in(node.free - found.maximum.free)) <= set(compute.axes)
+    }
     kinds = {total: (each.maximum, each.node.name) for total, each in sums.items()}
     return {t: each for t, each in sums.items() if kinds[t] == next(iter(kinds.values()))}
 

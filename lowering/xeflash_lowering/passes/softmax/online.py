@@ -10,8 +10,8 @@ becomes
 
 The running `m` is only a reference that keeps the exponentials in range. It starts at the lowest
 finite number, so a tile that is all -inf adds zeros and not NaN, and it may lag behind the true
-maximum (see `targets.steady`). That is exact wherever the reference cancels. Where it does not, the true maximum is
-carried as well, and the sums are converted at the end.
+maximum (see `targets.steady`). That is exact wherever the reference cancels. Where it does not,
+the true maximum is carried as well, and the sums are converted at the end.
 """
 
 import math
@@ -42,7 +42,7 @@ from .match import Weight, first_softmax
 
 def online_softmax(compute: Compute, tile: int) -> Compute:
     """`tile` is the number of keys in each step."""
-    while softmax := first_softmax(*compute.exprs):
+    while softmax := first_softmax(compute):
         recurrence = _Recurrence(compute, softmax)
         compute = compute.map(replacer(recurrence.results(recurrence.run(tile), compute)))
     return compute

@@ -23,7 +23,7 @@ from .match import first_softmax
 
 def split_keys(compute: Compute, parts: int, multiple: int = 256) -> list[Compute]:
     """At most `parts` parts, each a `multiple` of keys. Unchanged if it has no softmax to split."""
-    sums = first_softmax(*compute.exprs)
+    sums = first_softmax(compute)
     if not sums or parts < 2:
         return [compute]
     first = next(iter(sums.values()))

@@ -53,6 +53,7 @@ class Schedule:
         multiple: What a reduction's tile is padded to.
         speculates: A softmax gets a steady loop that does not rescale. See `targets.steady`.
         trims: The target leaves out the end of a ragged step, and so wants to know where it is.
+        subgroups: How many share the tile's rows, where a work-group holds the tile.
         reload: See `vectorize`.
         transposed: Tile the nest's columns as rows, and its rows as columns.
     """
@@ -66,6 +67,7 @@ class Schedule:
     speculates: bool = False
     trims: bool = False
     reload: bool = False
+    subgroups: int = 1
     transposed: bool = False
 
 
@@ -121,7 +123,7 @@ def _largest(axes: list[Axis]) -> Axis | None:
 
 
 def _fastest(candidates: list[Axis], indices: tuple[Expr, ...]) -> Axis | None:
-    """The axis that takes the shortest steps through memory, given the index into the last dimension."""
+    """The axis that takes the shortest steps through memory, given the last index."""
     found = [axis for index in indices for axis in axes_in(index.varies) if axis in candidates]
     return next(reversed(found or candidates), None)
 

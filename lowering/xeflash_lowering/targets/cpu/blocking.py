@@ -29,6 +29,7 @@ from ...ir.kernel import (
 )
 from ...ir.program import Store
 from ...ir.rewrite import find, rewrite, substitute
+from ..widen import widen_tiles
 from .buffers import (
     Buffer,
     contiguous_axis,
@@ -36,7 +37,6 @@ from .buffers import (
     new_buffer,
     reads_in,
     runs_along,
-    widen_tiles,
 )
 from .loops import Job, Loops
 

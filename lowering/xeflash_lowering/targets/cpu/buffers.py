@@ -5,15 +5,13 @@ innermost. A plain load needs none, since its users can read the tensor itself. 
 the buffer of one that it reads for the last time, so accumulators are updated in place.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ...ir import index
-from ...ir.dtypes import F32, HALVES
 from ...ir.expr import Axis, Expr, Load, Tensor, as_index
-from ...ir.kernel import For, Kernel, Let, Statement, map_exprs, new_tile, statements
-from ...ir.patterns import narrow, side_by_side, unrounded
-from ...ir.rewrite import rewriter, walk
-from ...ir.scalar import cast, operands
+from ...ir.patterns import narrow, side_by_side
+from ...ir.rewrite import walk
+from ...ir.scalar import operands
 from ..base import round_up
 
 
@@ -36,31 +34,6 @@ def new_buffer(tile: Tensor, axes: tuple[Axis, ...], lanes: Axis | None, width: 
     return Buffer(
         Tensor(tile.name, tile.dtype, tuple(map(as_index, sizes)), "private"), ordered, lanes
     )
-
-
-def widen_tiles(kernel: Kernel) -> Kernel:
-    """Makes each 16-bit tile an f32 one, so that it is converted once and not at every use."""
-    wide = {
-        each: new_tile(each.tile.name, F32, each.axes)
-        for each in statements(kernel.body)
-        if isinstance(each, Let) and each.tile.dtype in HALVES
-    }
-    tiles = {old.tile: tile for old, tile in wide.items()}
-
-    def read(node: Expr) -> Expr | None:
-        if isinstance(node, Load) and node.tensor in tiles:
-            return cast(tiles[node.tensor][node.indices], node.dtype)
-        exact = unrounded(node)
-        return exact if isinstance(exact, Load) and exact.tensor in tiles.values() else None
-
-    def widened(statement: Statement) -> Statement:
-        if isinstance(statement, For):
-            return replace(statement, body=tuple(map(widened, statement.body)))
-        if isinstance(statement, Let) and statement in wide:
-            return Let(wide[statement], statement.axes, cast(statement.value, F32))
-        return statement
-
-    return replace(kernel, body=map_exprs(map(widened, kernel.body), rewriter(read)))
 
 
 def is_loaded(value: Expr) -> bool:

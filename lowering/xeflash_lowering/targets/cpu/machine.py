@@ -6,7 +6,7 @@ from functools import partial
 
 from llvmlite import ir
 
-from ...codegen.builder import INT16, INT32, Type, Value, constant, shaped
+from ...codegen.builder import INT32, Type, Value
 from ...codegen.machine import Access, Machine
 from ...codegen.spirv import SpirvMachine
 from ...ir.dtypes import DType
@@ -32,16 +32,6 @@ class VectorMachine(Machine):
 
     def library(self, name: str, *operands: Value) -> Value:
         raise NotImplementedError
-
-    def to_bf16(self, value: Value) -> Value:
-        builder = self.builder
-        bits = builder.bitcast(value, shaped(INT32, value))
-        number = partial(constant, like=bits)
-        odd = builder.and_(builder.lshr(bits, number(16)), number(1))
-        rounded = builder.add(bits, builder.add(odd, number(0x7FFF)))
-        is_nan = builder.fcmp_unordered("uno", value, value)
-        high = builder.lshr(builder.select(is_nan, number(0x7FC00000), rounded), number(16))
-        return builder.trunc(high, shaped(INT16, value))
 
     def across_lanes(
         self, kind: str, dtype: DType, value: Value, combine: Callable[[Value, Value], Value]

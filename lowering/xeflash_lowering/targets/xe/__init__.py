@@ -1,5 +1,6 @@
-"""Intel GPUs with DPAS at subgroup size 16 and 2D block IO."""
+"""Intel GPUs."""
 
+from .staged_target import XE_HPG, XE_LP
 from .target import XE2, XE_HPC
 
-__all__ = ["XE2", "XE_HPC"]
+__all__ = ["XE2", "XE_HPC", "XE_HPG", "XE_LP"]

@@ -4,7 +4,7 @@ Most of the rules concern the call's strides and alignment. Those become the ker
 call that fails it runs the general variant, which loads element by element.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from ...ir import index
@@ -20,14 +20,15 @@ from ...ir.kernel import (
     Statement,
     Write,
     contraction,
+    lets_of_step,
     statements,
 )
 from ...ir.rewrite import find, substitute
 from ...ir.scalar import all_of, conjuncts, equal
 from ...ir.surface import Surface, surface
 from ...memory import Memory
-from .machine import LANES
 
+LANES = 16  # block instructions exist at this subgroup size only
 _LINE = 64  # bytes: the alignment of a surface, and its least width
 _LARGEST = 2**24
 _STEPS_AHEAD = 2
@@ -125,7 +126,7 @@ def add_prefetches(kernel: Kernel) -> Kernel:
             if not isinstance(loop, For):
                 result.append(loop)
                 continue
-            streams = [s for s in _lets_of_step(loop.body) if _streams(s, loop.counter)]
+            streams = [s for s in lets_of_step(loop.body) if _streams(s, loop.counter)]
             ahead = [
                 _prefetch(s, loop.counter, loop.counter + _STEPS_AHEAD, kernel.worker)
                 for s in streams
@@ -134,14 +135,6 @@ def add_prefetches(kernel: Kernel) -> Kernel:
         return tuple(result)
 
     return replace(kernel, body=block(kernel.body))
-
-
-def _lets_of_step(body: tuple[Statement, ...]) -> Iterator[Let]:
-    for each in body:
-        if isinstance(each, Let):
-            yield each
-        elif isinstance(each, For) and each.counter.extent is ONE:
-            yield from _lets_of_step(each.body)
 
 
 def _box_of(statement: Let) -> Surface | None:

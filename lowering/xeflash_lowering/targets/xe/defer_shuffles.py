@@ -26,17 +26,16 @@ from ...ir.kernel import (
 )
 from ...ir.rewrite import find, replacer, substitute
 from ...ir.scalar import reduction
-from .machine import LANES
 
 
-def defer_shuffles(kernel: Kernel) -> Kernel:
-    body = _Deferral(kernel).block(kernel.body)
+def defer_shuffles(kernel: Kernel, lanes: int) -> Kernel:
+    body = _Deferral(kernel, lanes).block(kernel.body)
     return replace(kernel, body=without_dead_tiles(body))
 
 
 class _Deferral:
-    def __init__(self, kernel: Kernel) -> None:
-        self.lane = Axis("lane", LANES)
+    def __init__(self, kernel: Kernel, lanes: int) -> None:
+        self.lane = Axis("lane", lanes)
         self.layout = Layout(self.lane)
         self.partial: dict[Expr, Expr] = {}  # from a total to what each lane holds of it
         every = list(statements(kernel.body))
@@ -87,8 +86,12 @@ class _Deferral:
 
     def _reduction(self, statement: Let, x: Reduce) -> list[Let]:
         if statement.tile in self.kinds:
-            block = Axis("block", index.fixed(x.axis.extent) // LANES)
-            position = self.lane if index.fixed(block.extent) == 1 else block * LANES + self.lane
+            block = Axis("block", x.axis.extent // self.lane.extent)
+            position = (
+                self.lane
+                if index.fixed(block.extent) == 1
+                else block * self.lane.extent + self.lane
+            )
             axis, body = block, substitute(x.body, {x.axis: position})
         elif x.body in self.partial and self.kinds.get(find(Load, x.body)[-1].tensor) == x.kind:
             axis, body = x.axis, self.partial[x.body]

@@ -12,12 +12,11 @@ from ...ir import index
 from ...ir.expr import Axis, Load, Reduce, Tensor
 from ...ir.kernel import Carry, For, Kernel, Layout, Let, Statement, Write, contraction, exprs_of
 from ...ir.rewrite import find
-from .machine import LANES
 
 DPAS_ROWS, DPAS_DEPTH = 8, 16
 
 
-def assign_layouts(kernel: Kernel) -> Kernel:
+def assign_layouts(kernel: Kernel, width: int) -> Kernel:
     summed: dict[Tensor, Axis] = {}  # the tiles that a right operand is made of
 
     def lanes(axes: tuple[Axis, ...], tile: Tensor | None = None) -> Axis | None:
@@ -33,7 +32,8 @@ def assign_layouts(kernel: Kernel) -> Kernel:
     def carried(carry: Carry) -> Layout:
         accumulates = len(carry.axes) == 2 and carry.axes[0] is kernel.rows
         return Layout(
-            lanes(carry.axes, carry.result), matrix=_shape(carry.axes) if accumulates else None
+            lanes(carry.axes, carry.result),
+            matrix=_shape(carry.axes, width) if accumulates else None,
         )
 
     def lay_out(statement: Statement) -> Statement:
@@ -43,7 +43,9 @@ def assign_layouts(kernel: Kernel) -> Kernel:
                 along = lanes(statement.axes, statement.tile)
                 if along is not None and (parts := contraction(value)):
                     summed[parts.right.tensor] = parts.axis
-                    return replace(statement, layout=Layout(along, matrix=_shape(statement.axes)))
+                    return replace(
+                        statement, layout=Layout(along, matrix=_shape(statement.axes, width))
+                    )
                 if isinstance(value, Reduce) and along is None:
                     along = lanes((value.axis,))
                 return replace(statement, layout=Layout(along))
@@ -62,6 +64,6 @@ def assign_layouts(kernel: Kernel) -> Kernel:
     return replace(kernel, body=backwards(kernel.body))
 
 
-def _shape(axes: tuple[Axis, ...]) -> tuple[int, int, int]:
+def _shape(axes: tuple[Axis, ...], width: int) -> tuple[int, int, int]:
     rows = index.fixed(axes[0].extent) if len(axes) == 2 else 1
-    return min(rows, DPAS_ROWS), LANES, DPAS_DEPTH
+    return min(rows, DPAS_ROWS), width, DPAS_DEPTH

@@ -10,22 +10,26 @@ from ...codegen.spirv import SpirvMachine, mangled
 from ...ir.dtypes import BF16, F16, F32, I1, DType
 from ...ir.kernel import Block
 
-LANES = 16
-SPIRV_EXTENSIONS = ("subgroup_matrix_multiply_accumulate", "2d_block_io", "bfloat16_conversion")
-
 _PACKED_OPERANDS = {F16: 0x0C00, BF16: 0x3000}
 _LOADS = {"plain": "Load", "transform": "LoadTransform", "transpose": "LoadTranspose"}
+_LOCAL = 3
 _REGION = "iiiDv2_i"  # width, height, pitch, coordinate
 
 
 class XeMachine(SpirvMachine):
-    lanes, vectors = LANES, False
+    """Without `dpas` it uses no extension, so any device with subgroups can run its code."""
+
+    vectors = False
+
+    def __init__(self, module: ir.Module, lanes: int, dpas: bool) -> None:
+        super().__init__(module)
+        self.lanes, self.dpas = lanes, dpas
 
     def start(
         self, name: str, parameters: Sequence[Type | None], group_size: int
     ) -> Sequence[Value]:
         arguments = super().start(name, parameters, group_size)
-        self.annotate("intel_reqd_sub_group_size", LANES)
+        self.annotate("intel_reqd_sub_group_size", self.lanes)
         return arguments
 
     def lane(self) -> Value:
@@ -39,6 +43,8 @@ class XeMachine(SpirvMachine):
         return super().math("native_exp2" if native else name, *operands)
 
     def to_bf16(self, value: Value) -> Value:
+        if not self.dpas:
+            return super().to_bf16(value)
         return self.builtin("__spirv_ConvertFToBF16INTEL", "f", INT16, value)
 
     def across_lanes(
@@ -53,9 +59,23 @@ class XeMachine(SpirvMachine):
         if dtype is F32 and kind in ("add", "maxany"):
             name = "sub_group_reduce_add" if kind == "add" else "sub_group_reduce_max"
             return self.builtin(name, "f", FLOAT, value)
-        for distance in (8, 4, 2, 1):
+        for distance in (1 << n for n in range(self.lanes.bit_length() - 1)):
             value = combine(value, self._shuffle("sub_group_shuffle_xor", value, distance))
         return value
+
+    def shared(self, element: Type, count: int) -> Value:
+        array = ir.ArrayType(element, count)
+        name = self.module.get_unique_name("shared")
+        variable = ir.GlobalVariable(self.module, array, name, addrspace=_LOCAL)
+        variable.linkage, variable.initializer, variable.align = "internal", array(ir.Undefined), 64
+        variable.type = ir.PointerType(addrspace=_LOCAL)
+        return variable
+
+    def barrier(self) -> None:
+        work_group, fence_local_memory = INT32(2), INT32(0x110)
+        self.builtin(
+            "__spirv_ControlBarrier", "iii", VOID, work_group, work_group, fence_local_memory
+        )
 
     def broadcast(self, value: Value, lane: int) -> Value:
         return self._shuffle("sub_group_shuffle", value, lane)
@@ -74,7 +94,9 @@ class XeMachine(SpirvMachine):
 
     def block_load(self, block: Block, region: Region) -> Callable[[int], Value]:
         word = ir.IntType(8 * block.bytes) if block.kind == "plain" else INT32
-        count = block.width * block.height * block.count * block.bytes * 8 // LANES // word.width
+        count = (
+            block.width * block.height * block.count * block.bytes * 8 // self.lanes // word.width
+        )
         landing = self.builder.scratch(word, count)
         operands = (*_shape(block), *self._operands(region), landing)
         name = f"__spirv_Subgroup2DBlock{_LOADS[block.kind]}INTEL"

@@ -9,12 +9,11 @@ from dataclasses import replace
 from ...ir import index
 from ...ir.expr import Axis, Reduce
 from ...ir.kernel import For, Kernel, Layout, Let, Statement, Write
-from .machine import LANES
 
 
-def pack_rows(kernel: Kernel) -> Kernel:
+def pack_rows(kernel: Kernel, lanes: int) -> Kernel:
     rows = kernel.rows
-    if rows is None or not 4 <= index.fixed(rows.extent) <= LANES:
+    if rows is None or not 4 <= index.fixed(rows.extent) <= lanes:
         return kernel
 
     def packed(axes: tuple[Axis, ...], layout: Layout | None) -> Layout | None:

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from ...ir.dtypes import BF16, F16, F32, HALVES, I16, I32
 from ...ir.expr import Axis, Load, Reduce
-from ...ir.kernel import For, Kernel, Let, Statement, contraction, let
+from ...ir.kernel import For, Kernel, Layout, Let, Statement, contraction, let
 from ...ir.scalar import cast, op, select
 
 _PIECES = {BF16: 1, F16: 2, F32: 3}
@@ -23,14 +23,14 @@ def split_floats(kernel: Kernel) -> Kernel:
         for statement in body:
             if isinstance(statement, For):
                 statement = replace(statement, body=split(statement.body))
-            result += _products(statement) if _is_wide(statement, kernel) else [statement]
+            result += _products(statement) if _is_wide(statement) else [statement]
         return tuple(result)
 
     return replace(kernel, body=split(kernel.body))
 
 
-def _is_wide(statement: Statement, kernel: Kernel) -> bool:
-    if not isinstance(statement, Let) or set(statement.axes) <= {kernel.rows}:
+def _is_wide(statement: Statement) -> bool:
+    if not (isinstance(statement, Let) and statement.layout and statement.layout.matrix):
         return False
     parts = contraction(statement.value)
     return parts is not None and not (parts.left.dtype is parts.right.dtype in HALVES)
@@ -51,7 +51,7 @@ def _products(statement: Statement) -> list[Let]:
     total = parts.accumulator
     for a, b in pairs:
         value = total + Reduce("add", parts.axis, cast(a.ref, F32) * cast(b.ref, F32))
-        lets.append(let("product", statement.axes, value))
+        lets.append(let("product", statement.axes, value, statement.layout))
         total = lets[-1].ref
     return [*lets[:-1], replace(statement, value=lets[-1].value)]
 
@@ -68,4 +68,4 @@ def _pieces(operand: Load) -> list[Let]:
         rest -= cast(pieces[-1], F32)
         pieces.append(cast(rest, BF16))
     head = select(finite, pieces[0], cast(whole, BF16))
-    return [let("piece", axes, piece) for piece in (head, *pieces)]
+    return [let("piece", axes, piece, Layout(axes[-1])) for piece in (head, *pieces)]

@@ -1,31 +1,28 @@
-"""The description of the Xe targets, and their schedule.
+"""The targets with 2D block IO, `xe2` and `xe-hpc`, and their schedule.
 
 A subgroup holds its rows' accumulators in registers for the whole loop, and loads its operands
 straight to registers, with no local memory. So the tile follows from a count of registers.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from llvmlite import ir
 
-from ...codegen.backend import Backend
 from ...codegen.machine import Machine
-from ...codegen.spirv import TRIPLE
-from ...ir import index
 from ...ir.dtypes import HALVES
-from ...ir.expr import ZERO, Axis, Load
-from ...ir.kernel import For, Kernel, map_exprs
+from ...ir.expr import Load
+from ...ir.kernel import Kernel
 from ...ir.patterns import typical
-from ...ir.rewrite import Substitution, axes_in, find
-from ...ir.scalar import cast
+from ...ir.rewrite import axes_in, find
 from ...memory import Memory
 from ...passes.tiling.nest import Nest, Schedule
 from ..base import Target, even_tile, round_up
 from ..steady import add_steady_loops
-from .block_io import add_prefetches, usable_surface, use_blocks
+from .block_io import LANES, add_prefetches, usable_surface, use_blocks
+from .common import LARGE_REGISTER_FILE, form_groups, intel_backend, plain_schedule, power_of_two
 from .defer_shuffles import defer_shuffles
 from .layouts import assign_layouts
-from .machine import LANES, SPIRV_EXTENSIONS, XeMachine
+from .machine import XeMachine
 from .pack_rows import pack_rows
 from .split_floats import split_floats
 
@@ -43,36 +40,37 @@ class Xe(Target):
 
     stage = "xegpu"
     matrix_types = HALVES
-    build_options = "-cl-intel-256-GRF-per-thread"
+    build_options = LARGE_REGISTER_FILE
     extensions = (
         "cl_intel_subgroup_matrix_multiply_accumulate",
         "cl_intel_subgroup_2d_block_io",
         "cl_intel_bfloat16_conversions",
     )
-    backend = Backend(
-        TRIPLE, options=("--spirv-ext=" + ",".join(f"+SPV_INTEL_{x}" for x in SPIRV_EXTENSIONS),)
+    backend = intel_backend(
+        "subgroup_matrix_multiply_accumulate", "2d_block_io", "bfloat16_conversion"
     )
 
     def machine(self, module: ir.Module) -> Machine:
-        return XeMachine(module)
+        return XeMachine(module, LANES, dpas=True)
 
     def schedule(self, nest: Nest, memory: Memory, general: bool) -> Schedule:
         rows, columns = nest.size(nest.rows), nest.size(nest.columns)
         if not nest.contractions:
-            most = 2 if general else 4
-            return Schedule(_rows(rows, most), even_tile(columns, 64, LANES), 64, 64, 64, LANES)
+            return plain_schedule(nest, LANES, general)
 
         narrow = len(nest.operand_types) == 1 and nest.operand_types <= set(HALVES)
         depth = round_up(typical(nest.contractions[0].axis.extent), LANES)
         if general or not narrow or not _all_in_blocks(nest, memory):
             # Addresses, or the pieces of an f32, take the registers that a larger tile would need.
             width = even_tile(columns, 128 if nest.chained else 64, LANES)
-            return Schedule(_rows(rows, 8), width, 16, 16, 16, LANES, reload=True)
+            return Schedule(power_of_two(rows, 8), width, 16, 16, 16, LANES, reload=True)
         if not nest.chained:
-            return Schedule(_rows(rows, 32), even_tile(columns, 64, LANES), 32, 32, 32, LANES)
+            return Schedule(
+                power_of_two(rows, 32), even_tile(columns, 64, LANES), 32, 32, 32, LANES
+            )
 
         width = even_tile(columns, 256, LANES)
-        rows = _rows(rows, 16 if width <= 128 else 8)
+        rows = power_of_two(rows, 16 if width <= 128 else 8)
         accumulators, left = rows * width // LANES, rows * depth // LANES // 2
         keys = 64 if accumulators + left + rows * 4 <= 160 else 32
         keys = min(keys, round_up(nest.size(nest.long_axis), LANES)) or LANES
@@ -81,33 +79,10 @@ class Xe(Target):
         )
 
     def lower(self, kernel: Kernel, schedule: Schedule, memory: Memory, general: bool) -> Kernel:
-        kernel = self._form_groups(kernel)
-        kernel = defer_shuffles(assign_layouts(split_floats(kernel)))
-        kernel = pack_rows(add_steady_loops(kernel, schedule.speculates, peels=not general))
+        kernel = form_groups(kernel, self.subgroups)
+        kernel = defer_shuffles(split_floats(assign_layouts(kernel, LANES)), LANES)
+        kernel = pack_rows(add_steady_loops(kernel, schedule.speculates, peels=not general), LANES)
         return kernel if general else add_prefetches(use_blocks(kernel, memory))
-
-    def _form_groups(self, kernel: Kernel) -> Kernel:
-        """Neighbouring tiles share a work-group, and so a cache for their common operands."""
-        if not kernel.grid:
-            return kernel
-        *outer, tiles = kernel.grid
-        count = min(self.subgroups, 1 << max(typical(tiles.extent) - 1, 0).bit_length())
-        if count == 1:
-            return kernel
-        group, worker = (
-            Axis("group", index.ceil_divide(tiles.extent, count)),
-            Axis("subgroup", count),
-        )
-        tile = group * count + worker
-        body = map_exprs(kernel.body, Substitution({tiles: tile}))
-        if not index.nonnegative(tiles.extent - 1 - tile):
-            body = (For(Axis("busy", 1), ZERO, cast(tile < tiles.extent, tile.dtype), body),)
-        return replace(kernel, grid=(*outer, group), worker=worker, body=body)
-
-
-def _rows(extent: int, most: int) -> int:
-    """DPAS takes 1, 2, 4 or 8 rows."""
-    return min(most, 1 << max(extent - 1, 0).bit_length())
 
 
 def _all_in_blocks(nest: Nest, memory: Memory) -> bool:

@@ -1,0 +1,38 @@
+"""Load several neighbouring elements with one instruction, where the call's strides allow it."""
+
+from ...ir import index
+from ...ir.expr import ONE, ZERO, Axis, Expr, Load
+from ...ir.rewrite import substitute
+from ...ir.scalar import all_of, conjuncts, equal
+from ...memory import Memory
+
+RUN_BYTES = 16
+
+
+def in_runs(load: Load, axis: Axis, memory: Memory | None) -> tuple[Load, int, list[Expr]]:
+    """The same load with one mask for each run along `axis`, the run, and what it assumes."""
+    size = load.dtype.bytes
+    run = min(index.fixed(axis.extent), RUN_BYTES // size)
+    parts = index.linear(load.indices[-1], axis)
+    crosses = any(axis in each.varies for each in load.indices[:-1])
+    if memory is None or size not in (2, 4) or parts is None or parts[0] is not ONE or crosses:
+        return load, 1, []
+    while run > 1 and not (parts[1] % run is ZERO and _constant_in_runs(load.mask, axis, run)):
+        run //= 2
+    placement = memory[load.tensor]
+    *steps, last = placement.strides
+    conditions = [equal(last, 1), equal(placement.misalignment % 4, 0)]
+    conditions += [equal(step * size % 4, 0) for step in steps]
+    if run == 1 or not memory.usually(all_of(conditions)):
+        return load, 1, []
+    mask = substitute(load.mask, {axis: axis // run * run})
+    return Load(load.tensor, load.indices, mask), run, conditions
+
+
+def _constant_in_runs(mask: Expr, axis: Axis, run: int) -> bool:
+    """Whether each limit on the axis is a whole number of runs."""
+    for condition in (x for x in conjuncts(mask) if axis in x.varies):
+        slack = index.margin(condition)
+        if slack is None or (slack + axis + 1) % run is not ZERO:
+            return False
+    return True
