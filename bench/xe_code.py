@@ -41,6 +41,7 @@ VARIANTS = {
 class Cell:
     others_per_dpas: float | None
     faults: list[str]
+    error: str = ""
 
     def __str__(self) -> str:
         figure = [] if self.others_per_dpas is None else [str(self.others_per_dpas)]
@@ -63,6 +64,8 @@ def main() -> int:
     print(f"Other instructions per DPAS in the steady loop, by static analysis; ocloc {version}\n")
     print(table([["dtype", "head", "variant", *options.gpu], *lines]))
     print(f"\n{faulty} of {len(rows) * len(options.gpu)} builds have a fault")
+    for error in dict.fromkeys(cell.error for row in cells for cell in row.values() if cell.error):
+        print(error, file=sys.stderr)
     if options.json:
         records = [
             {"dtype": dtype, "head_size": size, "variant": name, "gpu": gpu, **asdict(cell)}
@@ -93,8 +96,7 @@ def _cell(variant: Variant, gpu: str) -> Cell:
     try:
         kernels = inspect(_artifact(variant, GPUS[gpu].target), gpu)
     except Error as error:
-        print(f"{variant} on {gpu}: {error}", file=sys.stderr)
-        return Cell(None, ["does not build"])
+        return Cell(None, ["does not build"], f"{gpu}: {error}")
     faults = [fault for kernel in kernels for fault in _faults(kernel)]
     if GPUS[gpu].design.dpas_cycles and not kernels[0].dpas:
         faults.append("no DPAS")

@@ -1,4 +1,5 @@
 import contextlib
+from dataclasses import replace
 from importlib.util import find_spec
 
 import numpy as np
@@ -59,13 +60,17 @@ def test_each_interface_is_right(interface):
     assert chosen, attempts
 
 
-def test_an_opencl_device_gives_event_times():
+@pytest.mark.parametrize("kind", ["cpu", "gpu"])
+def test_an_opencl_device_gives_event_times(kind):
+    """Calling the CPU a GPU sends it down the path for resident arrays."""
     try:
         device = find_device("opencl:cpu")
     except Error as error:
         outside_tools.unavailable(str(error))
+    device = replace(device, traits=replace(device.traits, kind=kind))
     ours = Session(INTERFACES["attention"], device)
-    assert ours.prepare(problem(KINDS[0]))[0]
+    chosen, attempts = ours.prepare(problem("queries=24,padded"))
+    assert chosen, attempts
     assert ours.device_seconds(0.01) is not None
 
 

@@ -15,10 +15,10 @@ from .contenders.base import Call, Contender, Runner
 from .problem import Problem, placed
 from .results import Attempt
 
-# Forms that are this close after a first look get a second one.
+# Forms that are this close after a first look get more, unless their calls are long.
 _CLOSE_RATIO = 1.5
 _SCREENING_SECONDS = 0.02
-_PLAY_OFF_ROUNDS = 2
+_PLAY_OFF_ROUNDS, _PLAY_OFF_SECONDS = 3, 0.5
 _DEVICE_CALLS = 5
 _NAP_SECONDS, _MOST_NAPS = 0.005, 20
 
@@ -73,8 +73,10 @@ class Session:
                 close.append(candidate)
                 limit = _CLOSE_RATIO * min(each.seconds for each in close)
                 close = [each for each in close if each.seconds <= limit]
-        for _, candidate in itertools.product(range(_PLAY_OFF_ROUNDS * (len(close) > 1)), close):
-            candidate.look()
+        if len(close) > 1:
+            affordable = int(_PLAY_OFF_SECONDS / sum(each.seconds for each in close))
+            for candidate in close * min(affordable, _PLAY_OFF_ROUNDS):
+                candidate.look()
         self._chosen = min(close, key=lambda each: each.seconds, default=None)
         return self._chosen.attempt if self._chosen else None, attempts
 

@@ -8,6 +8,7 @@ from unittest.mock import patch
 
 import xeflash
 from xeflash_runtime.devices import Device
+from xeflash_runtime.devices.targets import HOST
 from xeflash_runtime.dtypes import HostArray
 from xeflash_runtime.resident import to_device
 
@@ -23,6 +24,8 @@ class Xeflash(Contender):
         self.given, self.device = device, resolve(device)
 
     def device_seconds(self, call: Call) -> float | None:
+        if self.device.target == HOST:
+            return None
         # Of the three interfaces, only a program can be asked to profile. They share the queue.
         queue = self.device.open()
         run = queue.run
