@@ -74,12 +74,12 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         address.type = pointer.type
         return address
 
-    def scratch(self, element: Type, count: int, align: int = 64) -> Value:
+    def scratch(self, element: Type, count: int) -> Value:
         """Private memory, reserved once at the kernel's entry."""
         block, entry = self.block, self.function.entry_basic_block
         self.position_at_start(entry)
         pointer = self.alloca(ir.ArrayType(element, count))
-        pointer.type, pointer.align = ir.PointerType(), align
+        pointer.type, pointer.align = ir.PointerType(), 64  # Intel's CPU driver crashes on more
         self.position_at_end(block)
         return pointer
 

@@ -94,8 +94,8 @@ class SpirvCpuMachine(VectorMachine, SpirvMachine):
         def one(lane: Value, part: Access) -> None:
             builder.store(Machine.load(self, part), builder.offset(landing, lane, access.element))
 
-        self._all_or_each(access, lambda: builder.store(whole(), landing), one)
-        return builder.load(landing, typ=vector)
+        self._all_or_each(access, lambda: builder.store(whole(), landing, align=64), one)
+        return builder.load(landing, typ=vector, align=64)
 
     def store(self, access: Access, value: Value) -> None:
         if not access.varying:
@@ -151,5 +151,5 @@ class SpirvCpuMachine(VectorMachine, SpirvMachine):
     def _landing(self, element: Type) -> Value:
         key = str(element)
         if key not in self._scratch:
-            self._scratch[key] = self.builder.scratch(element, self.lanes, align=128)
+            self._scratch[key] = self.builder.scratch(element, self.lanes)
         return self._scratch[key]
