@@ -13,6 +13,7 @@ LINES = {
     "mov": "(W)     mov (1|M0)  r4.0<1>:d  0:w",
     "load": "        send.ugm (1|M0)  r4  r2  null:0  // wr:1+0, rd:31; load_block2d.ugm.d16v.a64",
     "prefetch": "        send.ugm (1|M0)  null  r2  // wr:1+0, rd:0; load_block2d.ugm.d16.a64",
+    "local": "        send.dc1 (16|M0)  r4  r2  null  0x0  0x04805CFE  {$3} // wr:2+0, rd:8; read",
     "fill": "(W)     send.ugm (1|M0)  r4  r2  // wr:1+0, rd:4; load.ugm.d32x64t.a32.ss[a0.2]",
 }
 
@@ -49,9 +50,16 @@ def test_loops_without_dpas():
     assert loop_in("mad L1: mov >L1") is None
 
 
-def test_prefetches_and_fills_are_not_loads():
-    loop = loop_in("L1: load prefetch fill dpas dpas >L1")
-    assert loop.mix == {"dpas": 2, "block load": 1, "prefetch": 1, "fill": 1, "jmpi": 1}
+def test_only_global_memory_counts_as_loaded():
+    loop = loop_in("L1: load prefetch fill local dpas dpas >L1")
+    assert loop.mix == {
+        "dpas": 2,
+        "block load": 1,
+        "prefetch": 1,
+        "fill": 1,
+        "local load": 1,
+        "jmpi": 1,
+    }
     assert (loop.registers_loaded, loop.flops) == (32, 2 * 4096)
 
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 _INSTRUCTION = re.compile(
     r"(\(.*?\))?\s+(?P<opcode>[a-z][\w.]*)(\s+\((?P<lanes>\d+)\|)?(?P<rest>.*)"
 )
+# Before Xe-HPG, local memory is surface 0xFE in the last byte of a message's descriptor.
+_LOCAL_MESSAGE = re.compile(r"send\.slm|send\.dc\d.*0x[0-9A-F]{6}FE\s+(\{|//)")
 _BRANCHES = ("goto", "jmpi", "while")
 _TYPE_BYTES = {"b": 1, "w": 2, "hf": 2, "bf": 2, "q": 8, "df": 8}
 # The field that holds a message's response length cannot hold 32.
@@ -65,10 +67,10 @@ class Instruction:
         loads = self.registers_read > 0
         if re.search(r"\bss\[|scratch", comment):
             return "fill" if loads else "spill"
-        if "slm" in self.opcode or re.search(r"slm|bti.254", comment):
-            return "local load" if loads else "local store"
         if re.search("barrier|fence", comment):
             return "barrier"
+        if _LOCAL_MESSAGE.match(self.opcode + self.rest):
+            return "local load" if loads else "local store"
         if loads:
             return "block load" if "block2d" in comment else "load"
         return "prefetch" if "load" in comment else "store"
