@@ -61,6 +61,18 @@ def add_steady_loops(kernel: Kernel, speculates: bool, peels: bool = True) -> Ke
     return replace(kernel, body=without_dead_tiles(block(kernel.body)))
 
 
+def add_steady_branches(kernel: Kernel) -> Kernel:
+    """For loops whose workers must keep in step: each step tries the steady form first."""
+
+    def changed(each: Statement) -> Statement:
+        if not isinstance(each, For) or each.counter.extent is ONE:
+            return each
+        softmax = _find_softmax(each)
+        return _with_steady_branch(each, softmax) if softmax else each
+
+    return replace(kernel, body=without_dead_tiles(tuple(map(changed, kernel.body))))
+
+
 @dataclass(frozen=True)
 class _Softmax:
     """`weights` is exp2((score - raised) * scale), and `total` is their sum."""
@@ -120,17 +132,9 @@ def _with_steady_loop(loop: For, masks: list[Expr], softmax: _Softmax | None) ->
     start = loop.counter + 1
     low, high = steps_where(masks, _box(loop), loop.counter, ZERO, loop.stop, everywhere=True)
     enters = low <= start
-    before: list[Statement] = []
-    copier = _Copier({mask: TRUE for mask in masks}, softmax)
-    updates = {carry: carry.update for carry in loop.carries}
-    if softmax is not None:
-        carry = softmax.reference
-        offset = let("offset", carry.axes, carry.update * -softmax.scale, carry.layout)
-        *votes, large = _any_above(offset, op("abs", offset.ref), _LARGEST_OFFSET)
-        before += [offset, *votes, large]
-        enters &= ~large.ref
-        copier.offset, copier.values[carry.tile] = offset.ref, carry.update
-        del updates[carry]
+    copier = _Copier(masks, softmax, loop.carries[0].update)
+    enters &= copier.applies
+    updates = {carry: carry.update for carry in loop.carries[bool(softmax) :]}
 
     counter = Axis(loop.counter.name, loop.counter.extent)
     copier.renamed = Substitution({loop.counter: counter})
@@ -148,10 +152,34 @@ def _with_steady_loop(loop: For, masks: list[Expr], softmax: _Softmax | None) ->
     results = {old: new.result[new.axes] for old, new in zip(updates, steps, strict=False)}
     return replace(
         loop,
-        body=(*loop.body, *before, steady),
+        body=(*loop.body, *copier.before, steady),
         carries=tuple(replace(c, update=results.get(c, c.update)) for c in loop.carries),
         following=steps[-1].result[()],
     )
+
+
+def _with_steady_branch(loop: For, softmax: _Softmax) -> For:
+    outer = [replace(carry, tile=replace(carry.tile)) for carry in loop.carries]
+    state: list[Expr] = [carry.tile[carry.axes] for carry in outer]
+    masks = _masks(loop)
+    low, high = steps_where(masks, _box(loop), loop.counter, ZERO, loop.stop, everywhere=True)
+    copier = _Copier(masks, softmax, state[0])
+    # Loads keep their masks, so that both forms of the step can share what is loaded.
+    loads = find(Load, *(x for each in statements(loop.body) for x in exprs_of(each)))
+    copier.assume = replacer(dict.fromkeys(masks, TRUE) | {load: load for load in loads})
+    carries = [copier.carry(*pair) for pair in zip(loop.carries[1:], state[1:], strict=True)]
+    body, carries, failed = copier.step(loop.body, carries)
+    flag = new_tile("undone", I1, ())
+    undone = Carry(flag, (), TRUE, failed, replace(flag), Layout())
+    tries = cast((low <= loop.counter) & (loop.counter < high) & copier.applies, INDEX)
+    steady = For(Axis("steady", 1), ZERO, tries, body, (*carries, undone))
+
+    state[1:] = [carry.result[carry.axes] for carry in carries]
+    pairs = zip(loop.carries, state, strict=True)
+    carries = [replace(carry, init=init, result=replace(carry.result)) for carry, init in pairs]
+    full = For(Axis("full", 1), ZERO, cast(undone.result[()], INDEX), loop.body, tuple(carries))
+    outer = [replace(a, update=b.result[b.axes]) for a, b in zip(outer, carries, strict=True)]
+    return replace(loop, body=(*copier.before, steady, full), carries=tuple(outer))
 
 
 def _any_above(tile: Let, value: Expr, limit: float) -> list[Let]:
@@ -171,13 +199,21 @@ def _any_above(tile: Let, value: Expr, limit: float) -> list[Let]:
 class _Copier:
     """Copies a step under assumptions, and drops the tiles that those make trivial."""
 
-    def __init__(self, assumed: dict[Expr, Expr], softmax: _Softmax | None) -> None:
-        self.assume, self.softmax = replacer(assumed), softmax
+    def __init__(self, masks: list[Expr], softmax: _Softmax | None, reference: Expr) -> None:
+        """The steady step `applies` where that holds, which `before` computes."""
+        self.assume, self.softmax = replacer(dict.fromkeys(masks, TRUE)), softmax
         self.renamed = Substitution(dict[Axis, Expr]())
-        self.offset: Expr = ZERO
         self.tiles: dict[Tensor, Tensor] = {}
         self.values: dict[Tensor, Expr] = {}  # for tiles that are no longer needed
         self.axes: dict[Tensor, tuple[Axis, ...]] = {}
+        self.reference = reference if softmax else None
+        self.before: list[Let] = []
+        self.applies: Expr = TRUE
+        if softmax is not None:
+            carry = softmax.reference
+            offset = let("offset", carry.axes, reference * -softmax.scale, carry.layout)
+            self.before = [offset, *_any_above(offset, op("abs", offset.ref), _LARGEST_OFFSET)]
+            self.applies, self.values[carry.tile] = ~self.before[-1].ref, reference
 
     def expr(self, x: Expr) -> Expr:
         def rule(node: Expr) -> Expr | None:
@@ -192,10 +228,6 @@ class _Copier:
             )
 
         return rewriter(rule)(self.renamed(self.assume(x)))
-
-    @property
-    def reference(self) -> Expr | None:
-        return None if self.softmax is None else self.softmax.reference.update
 
     def carry(self, old: Carry, init: Expr) -> Carry:
         """Its update is still the old one."""
@@ -240,9 +272,9 @@ class _Copier:
     def _let(self, old: Let) -> list[Let]:
         softmax, value = self.softmax, self.expr(old.value)
         if softmax is not None and old is softmax.raised:
-            value = softmax.reference.update
+            value = self.values[softmax.reference.tile]
         elif softmax is not None and old is softmax.weights:
-            scaled = op("fma", self.expr(softmax.score), softmax.scale, self.offset)
+            scaled = op("fma", self.expr(softmax.score), softmax.scale, self.before[0].ref)
             value = op("exp2fast", scaled)
         if isinstance(value, Const) or (isinstance(value, Load) and value.tensor.space == "tile"):
             self.values[old.tile], self.axes[old.tile] = value, old.axes

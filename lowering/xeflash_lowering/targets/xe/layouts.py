@@ -16,7 +16,8 @@ from ...ir.rewrite import find
 DPAS_ROWS, DPAS_DEPTH = 8, 16
 
 
-def assign_layouts(kernel: Kernel, width: int) -> Kernel:
+def assign_layouts(kernel: Kernel, width: int, depth: int = DPAS_DEPTH) -> Kernel:
+    """`width` and `depth` are the N and K of the matrix operation."""
     summed: dict[Tensor, Axis] = {}  # the tiles that a right operand is made of
 
     def lanes(axes: tuple[Axis, ...], tile: Tensor | None = None) -> Axis | None:
@@ -33,7 +34,7 @@ def assign_layouts(kernel: Kernel, width: int) -> Kernel:
         accumulates = len(carry.axes) == 2 and carry.axes[0] is kernel.rows
         return Layout(
             lanes(carry.axes, carry.result),
-            matrix=_shape(carry.axes, width) if accumulates else None,
+            matrix=_shape(carry.axes, width, depth) if accumulates else None,
         )
 
     def lay_out(statement: Statement) -> Statement:
@@ -44,7 +45,7 @@ def assign_layouts(kernel: Kernel, width: int) -> Kernel:
                 if along is not None and (parts := contraction(value)):
                     summed[parts.right.tensor] = parts.axis
                     return replace(
-                        statement, layout=Layout(along, matrix=_shape(statement.axes, width))
+                        statement, layout=Layout(along, matrix=_shape(statement.axes, width, depth))
                     )
                 if isinstance(value, Reduce) and along is None:
                     along = lanes((value.axis,))
@@ -64,6 +65,6 @@ def assign_layouts(kernel: Kernel, width: int) -> Kernel:
     return replace(kernel, body=backwards(kernel.body))
 
 
-def _shape(axes: tuple[Axis, ...], width: int) -> tuple[int, int, int]:
+def _shape(axes: tuple[Axis, ...], width: int, depth: int) -> tuple[int, int, int]:
     rows = index.fixed(axes[0].extent) if len(axes) == 2 else 1
-    return min(rows, DPAS_ROWS), width, DPAS_DEPTH
+    return min(rows, DPAS_ROWS), width, depth

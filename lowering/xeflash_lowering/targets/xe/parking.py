@@ -4,21 +4,33 @@ Each lane reads back only what it wrote, in the order in which the matrix operat
 is a few wide loads in each step, where global memory would take one for every element.
 """
 
+import math
 from dataclasses import replace
 
 from ...ir import index
-from ...ir.expr import ONE, Axis, Expr, Tensor, as_index
-from ...ir.kernel import For, Kernel, Layout, Let, Statement, Write, map_exprs, tiles_read
+from ...ir.expr import ONE, ZERO, Axis, Tensor, as_index
+from ...ir.kernel import (
+    For,
+    Kernel,
+    Layout,
+    Let,
+    Statement,
+    Write,
+    contraction,
+    map_exprs,
+    statements,
+    tiles_read,
+)
 from ...ir.program import Store
 from ...ir.rewrite import replacer
 from .runs import RUN_BYTES
 
 
-def park_operands(kernel: Kernel, lanes: int) -> tuple[Kernel, int]:
+def park_operands(kernel: Kernel, lanes: int, depth: int) -> tuple[Kernel, int]:
     """Also gives the bytes of local memory that this takes."""
     assert kernel.worker is not None
     body: list[Statement] = []
-    parked: dict[Let, Expr] = {}
+    parked: dict[Let, Write] = {}
     total = 0
     for at, statement in enumerate(kernel.body):
         if isinstance(statement, For):
@@ -29,43 +41,40 @@ def park_operands(kernel: Kernel, lanes: int) -> tuple[Kernel, int]:
         looped = tiles_read(
             s for loop in loops if loop.counter.extent is not ONE for s in loop.body
         )
-        if (
-            isinstance(statement, Let)
-            and statement.tile in looped
-            and _fits_runs(statement, kernel.rows)
-        ):
-            store = _parked(statement, kernel.worker, lanes)
-            parked[statement] = store.tensor[store.indices]
-            body.append(Write(statement.axes, store, _layout(statement)))
-            total += index.fixed(index.product(store.tensor.shape)) * store.tensor.dtype.bytes
+        if isinstance(statement, Let) and statement.tile in looped and _is_left(statement, kernel):
+            write = _park(statement, kernel.worker, lanes, depth)
+            parked[statement] = write
+            body.append(write)
+            total += (
+                index.fixed(index.product(write.store.tensor.shape)) * statement.tile.dtype.bytes
+            )
     return replace(kernel, body=tuple(body)), total
 
 
-def _fits_runs(tile: Let, rows: Axis | None) -> bool:
-    if len(tile.axes) != 2 or tile.axes[0] is not rows or tile.tile.dtype.bytes != 2:
-        return False
-    return index.fixed(tile.tile.shape[0]) % 4 == 0
+def _is_left(tile: Let, kernel: Kernel) -> bool:
+    lets = (each for each in statements(kernel.body) if isinstance(each, Let) and each.layout)
+    products = (contraction(each.value) for each in lets if each.layout and each.layout.matrix)
+    return any(parts and parts.left.tensor is tile.tile for parts in products)
 
 
-def _layout(tile: Let) -> Layout:
-    return Layout(tile.axes[1], run=RUN_BYTES // 2)
-
-
-def _parked(tile: Let, worker: Axis, lanes: int) -> Store:
-    """A run holds four rows of two registers each."""
-    i, k = tile.axes
-    shape = (worker.extent, k.extent // (2 * lanes), i.extent // 4, lanes, 8)
+def _park(tile: Let, worker: Axis, lanes: int, depth: int) -> Write:
+    *rows, k = tile.axes
+    i, height = (rows[0], index.fixed(rows[0].extent)) if rows else (ZERO, 1)
+    together = depth // lanes  # the registers of a row that one operation takes
+    number = (k // depth * height + i) * together + k // lanes % together
+    count = index.fixed(k.extent) // lanes * height
+    run = math.gcd(count, RUN_BYTES // tile.tile.dtype.bytes)
+    shape = (worker.extent, count // run, lanes, run)
     tensor = Tensor("parked", tile.tile.dtype, tuple(map(as_index, shape)), "local")
-    return Store(
-        tensor, (worker, k // (2 * lanes), i // 4, k % lanes, i % 4 * 2 + k // lanes % 2), tile.ref
-    )
+    store = Store(tensor, (worker, number // run, k % lanes, number % run), tile.ref)
+    return Write(tile.axes, store, Layout(k, run=run))
 
 
-def _unpark(loop: For, parked: dict[Let, Expr]) -> For:
+def _unpark(loop: For, parked: dict[Let, Write]) -> For:
     read = tiles_read(loop.body)
     fresh = {
-        old: Let(replace(old.tile), old.axes, value, _layout(old))
-        for old, value in parked.items()
+        old: Let(replace(old.tile), old.axes, write.store.tensor[write.store.indices], write.layout)
+        for old, write in parked.items()
         if old.tile in read
     }
     body = map_exprs(loop.body, replacer({old.ref: new.ref for old, new in fresh.items()}))
@@ -73,12 +82,12 @@ def _unpark(loop: For, parked: dict[Let, Expr]) -> For:
 
 
 def _defining(body: tuple[Statement, ...], tiles: list[Let]) -> tuple[Statement, ...]:
-    """Puts each definition into the conditional that alone reads it, if there is one."""
+    """Puts each definition just before the contraction that reads it."""
     result = list(body)
     for tile in tiles:
-        at, *others = (n for n, each in enumerate(result) if tile.tile in tiles_read([each]))
+        at = next(n for n, each in enumerate(result) if tile.tile in tiles_read([each]))
         user = result[at]
-        if isinstance(user, For) and not others and tile.tile in tiles_read(user.body):
+        if isinstance(user, For):
             result[at] = replace(user, body=_defining(user.body, [tile]))
         else:
             result.insert(at, tile)

@@ -1,7 +1,7 @@
 """The targets without block IO, `xe-hpg` and `xe-lp`, and their schedule.
 
 A work-group holds a tile of rows, and stages the operands that its subgroups share through local
-memory. The two differ in their matrix operation: DPAS on 8 lanes, or FMAs on 16.
+memory. The two differ in their matrix operation: DPAS, or FMAs.
 """
 
 from dataclasses import dataclass
@@ -17,6 +17,7 @@ from ...ir.patterns import typical
 from ...memory import Memory
 from ...passes.tiling.nest import Nest, Schedule
 from ..base import Target, even_tile, round_up
+from ..steady import add_steady_branches
 from ..widen import widen_tiles
 from .common import LARGE_REGISTER_FILE, form_groups, intel_backend, plain_schedule, power_of_two
 from .defer_shuffles import defer_shuffles
@@ -25,19 +26,25 @@ from .layouts import DPAS_DEPTH, assign_layouts
 from .machine import XeMachine
 from .pack_rows import pack_rows
 from .parking import park_operands
+from .row_limits import limit_rows
 from .split_floats import split_floats
-from .staging import stage_operands
+from .staging import LOCAL_BYTES, stage_operands
+
+_SUBGROUPS = 16
+_DEEPEST = 256
 
 
 @dataclass(frozen=True)
 class StagedXe(Target):
     """
     Attributes:
+        rows: The most that a subgroup holds.
         accumulators: How many values of the result each lane can hold through a loop.
     """
 
     name: str
     lanes: int
+    rows: int
     accumulators: int
     workers: int
     backend: Backend
@@ -54,41 +61,49 @@ class StagedXe(Target):
         if not nest.contractions:
             return plain_schedule(nest, self.lanes, lean=True)
         native = len(nest.operand_types) == 1 and nest.operand_types <= set(self.matrix_types)
-        most = self.accumulators // (1 if native and not general or not self.matrix_types else 2)
+        lean = general or not native  # addresses, or the pieces of an f32, need the registers
         width = even_tile(nest.size(nest.columns), 256 if nest.chained else 64, DPAS_DEPTH)
         depth = round_up(typical(nest.contractions[0].axis.extent), DPAS_DEPTH)
-        rows = 1 << max(most * self.lanes // width, 1).bit_length() - 1
-        rows = min(rows, 8 if self.matrix_types and max(width, depth) <= 128 else 4)
-        subgroups = 16 if nest.size(nest.rows) > 8 * rows else 8
-        rows = power_of_two(-(-nest.size(nest.rows) // subgroups), rows)
-        keys = 32 if native and not general and max(width, depth) <= 128 else 16
+        parked_row = min(depth, _DEEPEST) * (2 if native else 4) if nest.chained else 1
+        most = min(
+            self.accumulators // (2 if lean and self.matrix_types else 1) * self.lanes // width,
+            LOCAL_BYTES // 2 // _SUBGROUPS // parked_row,
+            self.rows,
+        )
+        most = 1 << max(most, 1).bit_length() - 1
+        subgroups = _SUBGROUPS if nest.size(nest.rows) > _SUBGROUPS // 2 * most else _SUBGROUPS // 2
+        rows = power_of_two(-(-nest.size(nest.rows) // subgroups), most)
+        keys = 32 if not lean and max(width, depth) <= 96 else 16
         return Schedule(
             rows * subgroups,
             width,
             keys,
-            256 if nest.chained else keys,
+            _DEEPEST if nest.chained else keys,
             keys,
             DPAS_DEPTH,
-            reload=not native or depth > 256,
+            speculates=not lean,
             subgroups=subgroups,
         )
 
     def lower(self, kernel: Kernel, schedule: Schedule, memory: Memory, general: bool) -> Kernel:
-        if schedule.subgroups == 1:
-            kernel = assign_layouts(form_groups(kernel, 8), self.lanes)
+        depth = DPAS_DEPTH if self.matrix_types else self.lanes
+        lanes, staged = self.lanes, schedule.subgroups > 1
+        kernel = distribute_rows(kernel, schedule.subgroups) if staged else form_groups(kernel, 8)
+        kernel = assign_layouts(kernel if self.matrix_types else widen_tiles(kernel), lanes, depth)
+        if staged:
+            kernel, reserved = park_operands(kernel, lanes, depth)
+            kernel = defer_shuffles(kernel, lanes)
+            kernel = add_steady_branches(kernel) if schedule.speculates else kernel
+            kernel = stage_operands(kernel, lanes, depth, None if general else memory, reserved)
         else:
-            kernel = distribute_rows(kernel, schedule.subgroups)
-            kernel = kernel if self.matrix_types else widen_tiles(kernel)
-            kernel, reserved = park_operands(assign_layouts(kernel, self.lanes), self.lanes)
-            kernel = stage_operands(kernel, self.lanes, None if general else memory, reserved)
-        if self.matrix_types:
-            kernel = split_floats(kernel)
-        return pack_rows(defer_shuffles(kernel, self.lanes), self.lanes)
+            kernel = defer_shuffles(kernel, lanes)
+        return pack_rows(limit_rows(split_floats(kernel) if self.matrix_types else kernel), lanes)
 
 
 XE_HPG = StagedXe(
     "xe-hpg",
     lanes=8,
+    rows=8,
     accumulators=128,
     workers=128,
     backend=intel_backend("subgroup_matrix_multiply_accumulate", "bfloat16_conversion"),
@@ -96,4 +111,4 @@ XE_HPG = StagedXe(
     extensions=("cl_intel_subgroup_matrix_multiply_accumulate", "cl_intel_bfloat16_conversions"),
     build_options=LARGE_REGISTER_FILE,
 )
-XE_LP = StagedXe("xe-lp", lanes=16, accumulators=16, workers=32, backend=Backend(TRIPLE))
+XE_LP = StagedXe("xe-lp", lanes=8, rows=4, accumulators=48, workers=32, backend=Backend(TRIPLE))

@@ -43,31 +43,41 @@ from ...memory import Memory
 from .runs import RUN_BYTES, in_runs
 
 LOCAL_BYTES = 64 * 1024
-_GROUP = 16  # points of the sum in one matrix operation
 
 
-def stage_operands(kernel: Kernel, lanes: int, memory: Memory | None, reserved: int) -> Kernel:
+def stage_operands(
+    kernel: Kernel, lanes: int, group: int, memory: Memory | None, reserved: int
+) -> Kernel:
     """`memory` lets the kernel assume aligned rows. `reserved` bytes of local memory are taken."""
     assert kernel.worker is not None
-    stager = _Stager(kernel, kernel.worker, Axis("lane", lanes), memory, LOCAL_BYTES - reserved)
+    stager = _Stager(
+        kernel, kernel.worker, Axis("lane", lanes), group, memory, LOCAL_BYTES - reserved
+    )
     body = without_dead_tiles(stager.block(kernel.body))
     return replace(kernel, body=body, guard=all_of([kernel.guard, *stager.conditions]))
 
 
 @dataclass(frozen=True)
 class _Operand:
-    """`value` is that of the tile, in terms of global memory and of what the loop does not change."""
+    """`value` is that of the tiles, in terms of global memory and the loop's invariants."""
 
-    tile: Let
+    tiles: list[Let]
     value: Expr
     shared: Tensor
 
 
 class _Stager:
     def __init__(
-        self, kernel: Kernel, worker: Axis, lane: Axis, memory: Memory | None, budget: int
+        self,
+        kernel: Kernel,
+        worker: Axis,
+        lane: Axis,
+        group: int,
+        memory: Memory | None,
+        budget: int,
     ):
         self.worker, self.lane, self.memory, self.budget = worker, lane, memory, budget
+        self.group = group  # points of the sum in one matrix operation
         self.conditions: list[Expr] = []
         lets = (each for each in statements(kernel.body) if isinstance(each, Let))
         products = (contraction(each.value) for each in lets if set(each.axes) - {kernel.rows})
@@ -81,32 +91,31 @@ class _Stager:
             loop.counter.extent is ONE and tiles_read([replace(loop, body=(), carries=())])
         ):
             return [loop]  # a barrier cannot stand under a condition that a subgroup voted on
-        sources = list(self._sources(loop))
-        sizes = [
-            _row_length(tile) * index.fixed(tile.tile.shape[1]) * tile.tile.dtype.bytes
-            for tile, _ in sources
+        sources: dict[tuple[tuple[Axis, ...], Expr], list[tuple[Let, Expr]]] = {}
+        for tile, value in self._sources(loop):  # a steady step has a copy of each
+            sources.setdefault((tile.axes, value), []).append((tile, value))
+        shapes = [
+            (each[-1][0].tile.shape[1], _row_length(each[-1][0])) for each in sources.values()
         ]
-        if not sources or sum(sizes) > self.budget:
+        size = sum(
+            index.fixed(rows * length) * each[-1][1].dtype.bytes
+            for (rows, length), each in zip(shapes, sources.values(), strict=True)
+        )
+        if not sources or size > self.budget:
             return [replace(loop, body=self.block(loop.body))]
         nested = any(isinstance(s, For) and s.counter.extent is not ONE for s in loop.body)
-        copies = (
-            2
-            if 2 * sum(sizes) <= self.budget // (1 + nested) and loop.counter.extent is not ONE
-            else 1
-        )
-        self.budget -= copies * sum(sizes)
+        alternates = loop.counter.extent is not ONE and 2 * size * (1 + nested) <= self.budget
+        copies = 2 if alternates else 1
+        self.budget -= copies * size
         operands = [
             _Operand(
-                tile,
-                value,
+                [tile for tile, _ in each],
+                each[-1][1],
                 Tensor(
-                    "shared",
-                    value.dtype,
-                    tuple(map(as_index, (copies, tile.tile.shape[1], _row_length(tile)))),
-                    "local",
+                    "shared", each[-1][1].dtype, tuple(map(as_index, (copies, *shape))), "local"
                 ),
             )
-            for tile, value in sources
+            for shape, each in zip(shapes, sources.values(), strict=True)
         ]
         return self._pipeline(replace(loop, body=self.block(loop.body)), operands, copies)
 
@@ -138,15 +147,19 @@ class _Stager:
             first += [*loads, *writes]
 
         body = list(
-            _reading_shared(loop.body, {x.tile: self._read(x, t % copies) for x in operands})
+            _reading_shared(
+                loop.body,
+                {tile: self._read(tile, x, t % copies) for x in operands for tile in x.tiles},
+            )
         )
         last: list[Statement] = [Barrier()] * (copies == 1 and t.extent is not ONE)
         for operand in operands if t.extent is not ONE else ():
             loads, writes = self._fetch(
                 operand, t, op("min", t + 1, loop.stop - 1), (t + 1) % copies
             )
-            user = max(n for n, each in enumerate(body) if operand.tile.tile in tiles_read([each]))
-            body[user : user + 1] = [*loads, body[user], *(writes if copies == 2 else ())]
+            readers = {each.tile for each in operand.tiles}
+            user, *_, end = 2 * [n for n, each in enumerate(body) if readers & tiles_read([each])]
+            body[user : end + 1] = [*loads, *body[user : end + 1], *(writes if copies == 2 else ())]
             last += writes if copies == 1 else ()
         runs = cast(loop.start < loop.stop, INDEX)
         prologue = first if runs is ONE else [For(Axis("any_steps", 1), ZERO, runs, tuple(first))]
@@ -155,61 +168,57 @@ class _Stager:
     def _slot(self, k: Expr) -> Expr:
         """Where point k of the sum is stored. See `codegen.matrix` for the order on 8 lanes."""
         lanes = index.fixed(self.lane.extent)
-        return k if lanes == _GROUP else k // _GROUP * _GROUP + k % lanes * 2 + k // lanes % 2
+        return (
+            k
+            if lanes == self.group
+            else k // self.group * self.group + k % lanes * 2 + k // lanes % 2
+        )
 
-    def _read(self, operand: _Operand, copy: Expr) -> Let:
-        k, n = operand.tile.axes
+    def _read(self, tile: Let, operand: _Operand, copy: Expr) -> Let:
+        k, n = tile.axes
         layout = Layout(n, run=RUN_BYTES // operand.shared.dtype.bytes)
-        return replace(operand.tile, value=operand.shared[copy, n, self._slot(k)], layout=layout)
+        return replace(tile, value=operand.shared[copy, n, self._slot(k)], layout=layout)
 
     def _fetch(
         self, operand: _Operand, counter: Axis, step: Expr, copy: Expr
     ) -> tuple[list[Statement], list[Statement]]:
-        """Each work-item takes pieces that are a run long in both memories."""
-        (k, n), size = operand.tile.axes, operand.shared.dtype.bytes
+        """Each work-item takes pieces that are whole runs of global memory."""
+        (k, n), lanes = operand.tiles[0].axes, index.fixed(self.lane.extent)
         value = substitute(operand.value, {counter: step})
-        along_k = any(k in load.indices[-1].varies for load in find(Load, value) if load.indices)
-        deep = _GROUP if index.fixed(self.lane.extent) < _GROUP else RUN_BYTES // size
-        down, across = Axis(k.name, deep), Axis(n.name, 1 if along_k else 4 // min(size, 4))
-        counts = index.fixed(k.extent) // deep, index.fixed(n.extent) // index.fixed(across.extent)
-        items = index.fixed(self.worker.extent * self.lane.extent)
-        axes = (self.lane, across, down)
+        sources = [load for load in find(Load, value) if load.tensor.space == "global"]
+        along_k = any(k in x.varies for load in sources for x in load.indices[-1:])
+        wide = RUN_BYTES // max((load.dtype.bytes for load in sources), default=4)
+        together = (
+            self.group // lanes
+        )  # neighbours in local memory that are `lanes` apart in the sum
+        deep = together if not along_k else self.group if together > 1 else wide
+        down, across = Axis(k.name, deep), Axis(n.name, 1 if along_k else wide)
+        depth = index.fixed(k.extent) // deep
+        pieces = depth * index.fixed(n.extent // across.extent)
+        axes, run = (self.lane, across, down), min(deep, RUN_BYTES // operand.shared.dtype.bytes)
 
         loads: list[Statement] = []
         writes: list[Statement] = []
-        for first in range(0, counts[0] * counts[1], items):
-            piece = first + self.worker * self.lane.extent + self.lane
-            a, b = (
-                (piece % counts[0], piece // counts[0])
-                if along_k
-                else (piece // counts[1], piece % counts[1])
-            )
-            inside = piece < counts[0] * counts[1]
-            place = {
-                k: a * deep + down,
-                n: b * across.extent + (ZERO if across.extent is ONE else across),
-            }
+        for first in range(0, pieces, index.fixed(self.worker.extent) * lanes):
+            piece = first + self.worker * lanes + self.lane
+            a, inside = piece % depth, piece < pieces
+            row, slot = a * deep + down, a * deep + self._slot(down)
+            if not along_k and together > 1:
+                row, slot = a // lanes * self.group + a % lanes + down * lanes, a * deep + down
+            column = piece // depth * across.extent + (ZERO if along_k else across)
+            own = guard(substitute(value, {k: row, n: column}), inside, self.lane)
             named: dict[Expr, Expr] = {}
-            own = guard(substitute(value, place), inside, self.lane)
             for load in find(Load, own):
-                if (
-                    load.tensor.space == "global"
-                    and {down, self.lane} <= load.varies
-                    and not find(Load, *load.children)
-                ):
-                    wide, run, conditions = in_runs(load, down if along_k else across, self.memory)
-                    self.conditions += conditions
-                    loads.append(
-                        flight := let("next", axes, wide, Layout(self.lane, run=run, early=True))
+                if (down if along_k else across) in load.varies and load.tensor.space == "global":
+                    whole, length, conditions = in_runs(
+                        load, down if along_k else across, self.memory
                     )
+                    self.conditions += conditions
+                    layout = Layout(self.lane, run=length, early=True)
+                    loads.append(flight := let("next", axes, whole, layout))
                     named[load] = flight.ref
-            store = Store(
-                operand.shared,
-                (copy, place[n], a * deep + self._slot(down)),
-                replacer(named)(own),
-                inside,
-            )
-            writes.append(Write(axes, store, Layout(self.lane, run=RUN_BYTES // size)))
+            store = Store(operand.shared, (copy, column, slot), replacer(named)(own), inside)
+            writes.append(Write(axes, store, Layout(self.lane, run=run)))
         return loads, writes
 
 

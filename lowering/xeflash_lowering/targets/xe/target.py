@@ -24,6 +24,7 @@ from .defer_shuffles import defer_shuffles
 from .layouts import assign_layouts
 from .machine import XeMachine
 from .pack_rows import pack_rows
+from .row_limits import limit_rows
 from .split_floats import split_floats
 
 
@@ -81,7 +82,8 @@ class Xe(Target):
     def lower(self, kernel: Kernel, schedule: Schedule, memory: Memory, general: bool) -> Kernel:
         kernel = form_groups(kernel, self.subgroups)
         kernel = defer_shuffles(split_floats(assign_layouts(kernel, LANES)), LANES)
-        kernel = pack_rows(add_steady_loops(kernel, schedule.speculates, peels=not general), LANES)
+        kernel = add_steady_loops(kernel, schedule.speculates, peels=not general)
+        kernel = pack_rows(limit_rows(kernel), LANES)
         return kernel if general else add_prefetches(use_blocks(kernel, memory))
 
 
