@@ -182,6 +182,13 @@ def contraction(value: Expr) -> Contraction | None:
     return None
 
 
+def matrix_products(body: Iterable[Statement]) -> Iterator[Contraction]:
+    """The contractions that have been given to the matrix operation."""
+    for each in statements(body):
+        if isinstance(each, Let) and each.layout and each.layout.matrix:
+            yield from filter(None, [contraction(each.value)])
+
+
 def statements(body: Iterable[Statement]) -> Iterator[Statement]:
     """Every statement, in order; a loop comes before its body."""
     for statement in body:

@@ -19,9 +19,8 @@ from ...ir.kernel import (
     Prefetch,
     Statement,
     Write,
-    contraction,
     lets_of_step,
-    statements,
+    matrix_products,
 )
 from ...ir.rewrite import find, substitute
 from ...ir.scalar import all_of, conjuncts, equal
@@ -63,8 +62,7 @@ def usable_surface(
 
 
 def use_blocks(kernel: Kernel, memory: Memory) -> Kernel:
-    lets = (each for each in statements(kernel.body) if isinstance(each, Let))
-    right_operands = {parts.right.tensor for each in lets if (parts := contraction(each.value))}
+    right_operands = {parts.right.tensor for parts in matrix_products(kernel.body)}
     conditions: list[Expr] = []
 
     def blocked(statement: Statement) -> Statement:

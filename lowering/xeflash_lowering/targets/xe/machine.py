@@ -126,11 +126,11 @@ class XeMachine(SpirvMachine):
 
     def _operands(self, region: Region) -> tuple[Value, ...]:
         # Blocks share one address register if their coordinates are a variable plus a constant.
-        # A constant x would cost a register for each block, so it starts from a zero that Intel's
-        # compiler cannot see through: the low bits of the aligned base.
+        # Intel's compiler would fold that sum away, at the cost of a register for each block. So
+        # each starts from a zero that it cannot see through: the low bits of the aligned base.
         builder = self.builder
-        zero = builder.and_(builder.ptrtoint(region.base, INT32), INT32(32))
-        origin = builder.add(region.origin[0], zero, flags=["nsw"]), region.origin[1]
+        zero = builder.and_(builder.ptrtoint(region.base, INT32), INT32(63))
+        origin = (builder.add(at, zero, flags=["nsw"]) for at in region.origin)
         pairs = zip(origin, region.shift, strict=True)
         coordinate = builder.vector([builder.add(at, INT32(by), flags=["nsw"]) for at, by in pairs])
         return region.base, region.width, region.height, region.pitch, coordinate

@@ -16,9 +16,8 @@ from ...ir.kernel import (
     Let,
     Statement,
     Write,
-    contraction,
     map_exprs,
-    statements,
+    matrix_products,
     tiles_read,
 )
 from ...ir.program import Store
@@ -31,7 +30,7 @@ def park_operands(kernel: Kernel, lanes: int, depth: int) -> tuple[Kernel, int]:
     assert kernel.worker is not None
     body: list[Statement] = []
     parked: dict[Let, Write] = {}
-    total = 0
+    total, lefts = 0, {parts.left.tensor for parts in matrix_products(kernel.body)}
     for at, statement in enumerate(kernel.body):
         if isinstance(statement, For):
             body.append(_unpark(statement, parked))
@@ -41,7 +40,7 @@ def park_operands(kernel: Kernel, lanes: int, depth: int) -> tuple[Kernel, int]:
         looped = tiles_read(
             s for loop in loops if loop.counter.extent is not ONE for s in loop.body
         )
-        if isinstance(statement, Let) and statement.tile in looped and _is_left(statement, kernel):
+        if isinstance(statement, Let) and statement.tile in looped & lefts:
             write = _park(statement, kernel.worker, lanes, depth)
             parked[statement] = write
             body.append(write)
@@ -49,12 +48,6 @@ def park_operands(kernel: Kernel, lanes: int, depth: int) -> tuple[Kernel, int]:
                 index.fixed(index.product(write.store.tensor.shape)) * statement.tile.dtype.bytes
             )
     return replace(kernel, body=tuple(body)), total
-
-
-def _is_left(tile: Let, kernel: Kernel) -> bool:
-    lets = (each for each in statements(kernel.body) if isinstance(each, Let) and each.layout)
-    products = (contraction(each.value) for each in lets if each.layout and each.layout.matrix)
-    return any(parts and parts.left.tensor is tile.tile for parts in products)
 
 
 def _park(tile: Let, worker: Axis, lanes: int, depth: int) -> Write:

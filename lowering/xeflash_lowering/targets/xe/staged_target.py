@@ -72,6 +72,8 @@ class StagedXe(Target):
         )
         most = 1 << max(most, 1).bit_length() - 1
         subgroups = _SUBGROUPS if nest.size(nest.rows) > _SUBGROUPS // 2 * most else _SUBGROUPS // 2
+        if most == 1 and not self.matrix_types:  # more workers, each with less to stage
+            subgroups = 2 * _SUBGROUPS
         rows = power_of_two(-(-nest.size(nest.rows) // subgroups), most)
         keys = 32 if not lean and max(width, depth) <= 96 else 16
         return Schedule(
@@ -111,4 +113,4 @@ XE_HPG = StagedXe(
     extensions=("cl_intel_subgroup_matrix_multiply_accumulate", "cl_intel_bfloat16_conversions"),
     build_options=LARGE_REGISTER_FILE,
 )
-XE_LP = StagedXe("xe-lp", lanes=8, rows=4, accumulators=48, workers=32, backend=Backend(TRIPLE))
+XE_LP = StagedXe("xe-lp", lanes=8, rows=4, accumulators=40, workers=32, backend=Backend(TRIPLE))

@@ -31,7 +31,7 @@ from ...ir.kernel import (
     contraction,
     let,
     lets_of_step,
-    statements,
+    matrix_products,
     tiles_read,
     without_dead_tiles,
 )
@@ -79,9 +79,7 @@ class _Stager:
         self.worker, self.lane, self.memory, self.budget = worker, lane, memory, budget
         self.group = group  # points of the sum in one matrix operation
         self.conditions: list[Expr] = []
-        lets = (each for each in statements(kernel.body) if isinstance(each, Let))
-        products = (contraction(each.value) for each in lets if set(each.axes) - {kernel.rows})
-        self.rights = {parts.right.tensor for parts in products if parts}
+        self.rights = {parts.right.tensor for parts in matrix_products(kernel.body)}
 
     def block(self, body: tuple[Statement, ...]) -> tuple[Statement, ...]:
         return tuple(new for each in body for new in self._statement(each))
