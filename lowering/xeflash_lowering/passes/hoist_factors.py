@@ -13,7 +13,7 @@ from ..ir.expr import TRUE, Axis, Const, Expr, Op, Reduce
 from ..ir.patterns import multiplied, narrow, unrounded
 from ..ir.program import Compute
 from ..ir.rewrite import rewriter
-from ..ir.scalar import cast, const, is_const, reduction, select
+from ..ir.scalar import cast, const, is_const, op, reduction, select
 from .softmax.match import is_weight, weights_in
 
 
@@ -42,14 +42,25 @@ class _Term:
 
 
 def _hoist(node: Expr) -> Expr | None:
+    match node:
+        case Op(name="mul", children=(Op(name="mul", children=(x, Const() as a)), Const() as b)):
+            if isinstance(x, Reduce) and node.dtype.is_float and _moderate(a.value * b.value):
+                return x * (a.value * b.value)
+        case Op(name="add", children=(Op(name="mul", children=(Reduce() as x, Const() as c)), y)):
+            if node.dtype.is_float and not isinstance(y, Reduce):  # a scaled score and its bias
+                return op("fma", x, c, y)
     if not (isinstance(node, Reduce) and node.kind == "add" and node.dtype.is_float):
         return None
     terms = _terms(node.body, node.axis)
     if len(terms) == 1 and terms[0] == _Term(terms[0].along):
         return None
-    if not all(term.along and 2**-60 < abs(term.scale) < 2**60 for term in terms):
+    if not all(term.along and _moderate(term.scale) for term in terms):
         return None
     return sum((_summed(term, node) for term in terms), start=const(0, node.dtype))
+
+
+def _moderate(scale: float) -> bool:
+    return 2**-60 < abs(scale) < 2**60
 
 
 def _summed(term: _Term, original: Reduce) -> Expr:

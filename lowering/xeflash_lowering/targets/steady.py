@@ -189,9 +189,6 @@ def _any_above(tile: Let, value: Expr, limit: float) -> list[Let]:
     while len(axes) > 1:  # a maximum is one instruction, where a comparison and an `or` are two
         lets.append(let("largest", axes[1:], Reduce("maxnum", axes[0], value), tile.layout))
         axes, value = axes[1:], lets[-1].ref
-    if axes and tile.layout == Layout():
-        lets.append(let("largest", (), Reduce("maxnum", axes[0], value), tile.layout))
-        axes, value = (), lets[-1].ref
     above = Reduce("or", axes[0], value > limit) if axes else value > limit
     return [*lets, let("too_large", (), above, tile.layout)]
 

@@ -11,11 +11,11 @@ from dataclasses import replace
 
 from ...ir import folds, index
 from ...ir.affine import corner, is_affine, steps_where
-from ...ir.dtypes import INDEX
+from ...ir.dtypes import I32, INDEX
 from ...ir.expr import ONE, TRUE, ZERO, Axis, Carried, Expr, Fold, Reduce, Result, Slot
 from ...ir.program import Compute
 from ...ir.rewrite import Substitution, rewriter
-from ...ir.scalar import all_of, cast, conjuncts, op, operands, reduction
+from ...ir.scalar import all_of, cast, conjuncts, op, operands, reduction, select
 from ..split_axes import loop_limits
 from .nest import Schedule
 
@@ -44,11 +44,10 @@ def _bound(loop: Fold, needed: Reduce, tile: list[Axis], schedule: Schedule) -> 
     affine = [x for x in conjuncts(needed.body) if is_affine(x, box, counter)]
     start, stop = steps_where(affine, box, counter, loop.start, loop.stop, everywhere=False)
     slots, updates = folds.slots_of(loop), list(loop.updates)
+    limits = _limits(affine, tile, needed.axis) if schedule.trims else []
     if (rest := all_of(x for x in conjuncts(needed.body) if x not in affine)) is not TRUE:
-        for axis in reversed(box):
-            rest = reduction("or", axis, rest) if axis in rest.varies else rest
-        updates = _only_if(rest, slots, updates)
-    span = _span(affine, tile, needed.axis) if schedule.trims else TRUE
+        updates = _if_visible(rest, box, slots, updates, limits if schedule.trims else None)
+    span = reduction("or", needed.axis, all_of(limits))
 
     if schedule.speculates and operands(loop.updates[0], "maxany") and counter.extent is not ONE:
         # Backwards. The first step needs a rescale and the last keys a mask, so one step has both.
@@ -60,20 +59,36 @@ def _bound(loop: Fold, needed: Reduce, tile: list[Axis], schedule: Schedule) -> 
     return folds.fold(counter, slots, loop.inits, updates, start, stop, span)
 
 
-def _span(conditions: list[Expr], tile: list[Axis], chunk: Axis) -> Expr:
-    """Which points of the chunk matter to some point of the tile."""
+def _limits(conditions: list[Expr], tile: list[Axis], chunk: Axis) -> list[Expr]:
+    """Where the points of the chunk end that matter to some point of the tile."""
     limits = []
     for condition in conditions:
         slack = corner(condition, tile, highest=True)
         parts = None if slack is None else index.linear(slack, chunk)
         if parts is not None and index.static(parts[0]) == -1:
             limits.append(chunk <= parts[1])
-    return reduction("or", chunk, all_of(limits))
+    return limits
 
 
-def _only_if(condition: Expr, slots: list[Slot], updates: list[Expr]) -> list[Expr]:
+def _if_visible(
+    visible: Expr,
+    box: list[Axis],
+    slots: list[Slot],
+    updates: list[Expr],
+    limits: list[Expr] | None,
+) -> list[Expr]:
+    """The step, skipped if nothing in it is visible. With `limits`, it ends at the last that is."""
+    chunk = box[-1]
+    kind, found = (
+        ("or", visible) if limits is None else ("max", select(visible, cast(chunk + 1, I32), 0))
+    )
+    for axis in reversed(box):
+        found = reduction(kind, axis, found) if axis is chunk or axis in found.varies else found
+    count = cast(found, INDEX)
+    span = TRUE if limits is None else reduction("or", chunk, all_of([*limits, chunk < count]))
+
     inner = [replace(slot) for slot in slots]
     rebind = Substitution({old: Carried(new) for old, new in zip(slots, inner, strict=True)})
     inits: list[Expr] = [Carried(slot) for slot in slots]
     step = [rebind(update) for update in updates]
-    return folds.fold(Axis("visible", 1), inner, inits, step, stop=cast(condition, INDEX))
+    return folds.fold(Axis("visible", 1), inner, inits, step, stop=op("min", count, 1), needed=span)

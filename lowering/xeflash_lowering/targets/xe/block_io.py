@@ -158,7 +158,9 @@ def _prefetch(statement: Let, counter: Axis, step: Expr, worker: Axis | None) ->
     size = box.tensor.dtype.bytes
     rows, lines = index.fixed(box.down.extent), -(-index.fixed(box.across.extent) * size // _LINE)
     across = down = 1  # how the workers divide the tile
-    if worker is not None and worker not in load.varies:
+    # Under a causal mask the workers start from different tiles, but they pass the same ones.
+    fixed = (*box.corner, *(x for x in (box.x, box.y) if counter not in x.varies))
+    if worker is not None and all(worker not in x.varies for x in fixed):
         workers = index.fixed(worker.extent)
         across = min(lines & -lines, workers)
         down = min(rows & -rows, workers // across)

@@ -28,6 +28,8 @@ def pack_rows(kernel: Kernel, lanes: int) -> Kernel:
                 )
             case Let() if not isinstance(statement.value, Reduce):
                 return replace(statement, layout=packed(statement.axes, statement.layout))
+            case Let(axes=(), value=Reduce(kind="or", axis=axis)) if axis is rows:
+                return replace(statement, layout=Layout(rows))  # a vote is known to be uniform
             case Write():
                 return replace(statement, layout=packed(statement.axes, statement.layout))
         return statement
