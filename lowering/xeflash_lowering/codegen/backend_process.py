@@ -25,11 +25,12 @@ def main() -> None:
         codemodel="small",
     )
     if backend["optimise"]:
-        # The loops are shaped already. What is left is to tidy up, which takes few passes.
-        passes = llvm.create_new_module_pass_manager()
-        passes.add_instruction_combine_pass()
-        passes.add_simplify_cfg_pass()
-        passes.run(module, llvm.create_pass_builder(machine, llvm.PipelineTuningOptions()))
+        tuning = llvm.PipelineTuningOptions(speed_level=1)
+        # The loops are shaped already.
+        tuning.loop_unrolling = tuning.loop_vectorization = tuning.slp_vectorization = False
+        tuning.loop_interleaving = False
+        builder = llvm.create_pass_builder(machine, tuning)
+        builder.getModulePassManager().run(module, builder)
     sys.stdout.buffer.write(machine.emit_object(module))
 
 
