@@ -12,6 +12,7 @@ from xeflash_runtime.artifact import Artifact
 from xeflash_runtime.devices import Device, find_device
 from xeflash_runtime.program import Program
 
+from .probes.gate import require_sound
 from .source import Source
 
 if TYPE_CHECKING:
@@ -52,6 +53,7 @@ def cached_artifact(
 ) -> Artifact:
     """`identity` must tell apart all the functions that a caller can give."""
     assert device.target is not None
+    require_sound(device)
     features = tuple(sorted(device.features))
     hardware = (device.compute_units or 1, device.vector_lanes or 16, device.cpu_name, features)
     key = cache.key(_compiler_version(), device.target, repr(hardware), *identity)

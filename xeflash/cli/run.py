@@ -8,10 +8,11 @@ from pathlib import Path
 
 from xeflash_runtime.artifact import Array, Error
 from xeflash_runtime.dtypes import HostArray
-from xeflash_runtime.program import Program, load
+from xeflash_runtime.program import Program
 
 from ..bench.accuracy import Agreement
 from ..compiling import compile_source, resolve
+from ..probes.loading import load
 from ..source import Source
 from .arrays import as_npz, draw, read_npz
 from .options import add_device, add_func, natural

@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 
 from xeflash_runtime.devices import find_device
 
-from ..selftest import layouts, system, timings, variants
+from ..selftest import first_use, layouts, system, timings, variants
 from ..selftest.outcome import attempt
 from .options import add_device, names
 
@@ -33,8 +33,9 @@ def run(options: Namespace) -> int:
             print("\ntimings: none, since a simulator's say nothing about a device")
             continue
         print(f"\n{part}")
-        width = max(len(check.name) for check in _PARTS[part])
-        for check in _PARTS[part]:
+        checks = (*(first_use.checks(device) if part == "layouts" else ()), *_PARTS[part])
+        width = max(len(check.name) for check in checks)
+        for check in checks:
             # If a driver hangs or crashes, the last line names the check.
             print(f"  {check.name:{width}}  ", end="", flush=True)
             passed, detail = attempt(check, device)

@@ -3,13 +3,16 @@
 Their inputs are small whole numbers, so a right result is exact in every type.
 """
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from xeflash_runtime.allocation import aligned_empty
 from xeflash_runtime.devices import Device
 from xeflash_runtime.dtypes import HostArray, numpy_dtype
+from xeflash_runtime.program import Program
 
 from ..compiling import compile
 from .outcome import Check, Outcome
@@ -18,8 +21,30 @@ _DTYPES = ("f16", "bf16", "f32")
 _SIZE = 64
 
 
+class Case(NamedTuple):
+    text: str
+    inputs: tuple[HostArray, ...]
+    expected: HostArray
+
+    def judge(self, program: Program) -> Outcome:
+        return _exactly(program(*self.inputs), self.expected)
+
+
+class Probe(ABC):
+    @property
+    @abstractmethod
+    def name(self) -> str: ...
+
+    @abstractmethod
+    def case(self) -> Case: ...
+
+    def run(self, device: Device) -> Outcome:
+        case = self.case()
+        return case.judge(compile(case.text, device=device))
+
+
 @dataclass(frozen=True)
-class Copy:
+class Copy(Probe):
     """Block loads and stores, with no DPAS."""
 
     dtype: str
@@ -29,7 +54,7 @@ class Copy:
     def name(self) -> str:
         return f"{'transpose' if self.transposed else 'copy'}, {self.dtype}"
 
-    def run(self, device: Device) -> Outcome:
+    def case(self) -> Case:
         source = _numbers((_SIZE, 2 * _SIZE), self.dtype, most=250)
         expected = source.T if self.transposed else source
         before, after = _tensor(source.shape, self.dtype), _tensor(expected.shape, self.dtype)
@@ -39,11 +64,11 @@ class Copy:
             permutation = {[1, 0] if self.transposed else [0, 1]}
           return %y : {after}
         }}"""
-        return _exactly(compile(text, device=device)(source), expected)
+        return Case(text, (source,), expected)
 
 
 @dataclass(frozen=True)
-class Product:
+class Product(Probe):
     """
     Attributes:
         a, b: The order of each operand's axes in memory, which decides the block load for it.
@@ -64,7 +89,7 @@ class Product:
         unaligned = ", unaligned" * self.offset
         return f"{operands}, {self.dtype}, {self.m}x{self.n}x{self.k}{unaligned}"
 
-    def run(self, device: Device) -> Outcome:
+    def case(self) -> Case:
         a, b = (
             _numbers(tuple(getattr(self, axis) for axis in axes), self.dtype, 7, self.offset, seed)
             for seed, axes in enumerate((self.a, self.b))
@@ -79,7 +104,7 @@ class Product:
           return %c : {sums}
         }}"""
         expected = np.einsum(f"{self.a},{self.b}->mn", a.astype("f4"), b.astype("f4"))
-        return _exactly(compile(text, device=device)(a, b), expected)
+        return Case(text, (a, b), expected)
 
 
 CHECKS: tuple[Check, ...] = (

@@ -5,6 +5,8 @@ from typing import NamedTuple, Protocol
 from xeflash_runtime.devices import Device
 from xeflash_runtime.errors import Error
 
+from ..probes.gate import unguarded
+
 
 class Outcome(NamedTuple):
     passed: bool
@@ -21,7 +23,8 @@ class Check(Protocol):
 def attempt(check: Check, device: Device) -> Outcome:
     """A driver's refusal or a fault in xeflash is a finding, and the other checks still run."""
     try:
-        return check.run(device)
+        with unguarded():
+            return check.run(device)
     except Exception as error:
         kind = "" if isinstance(error, Error) else f"{type(error).__name__}: "
         return Outcome(False, f"{kind}{error}".strip())

@@ -5,6 +5,9 @@ from importlib.metadata import version
 
 from xeflash_runtime.devices import Device
 
+from ..probes.driver import driver_version
+
+_BINDINGS = {"sycl": "dpctl", "opencl": "pyopencl"}
 _PACKAGES = ("xeflash", "llvmlite", "numpy")
 
 
@@ -14,21 +17,14 @@ def describe(device: Device) -> str:
         ", ".join(f"{package} {version(package)}" for package in _PACKAGES),
         f"Python {platform.python_version()} on {platform.platform()}",
         f"device {device}{units}",
-        *(f"driver {driver}" for driver in _drivers(device)),
+        *_driver(device),
         f"target {device.target}: {device.reason}",
     ]
     return "\n".join(lines)
 
 
-def _drivers(device: Device) -> list[str]:
-    api, _, selector = device.spec.partition(":")
-    if api == "sycl":
-        import dpctl
-
-        return [f"{dpctl.SyclDevice(selector).driver_version}, through dpctl {version('dpctl')}"]
-    if api == "opencl":
-        from xeflash_runtime.devices.opencl_devices import native_devices
-
-        found = {x.driver_version for x in native_devices() if x.name.strip() == device.name}
-        return [f"{driver}, through pyopencl {version('pyopencl')}" for driver in sorted(found)]
-    return []
+def _driver(device: Device) -> list[str]:
+    binding = _BINDINGS.get(device.spec.partition(":")[0])
+    if binding is None:
+        return []
+    return [f"driver {driver_version(device)}, through {binding} {version(binding)}"]

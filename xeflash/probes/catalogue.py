@@ -1,0 +1,38 @@
+"""Which of the self-test's programs each target ships as artifacts, and how to run them."""
+
+from pathlib import Path
+
+from xeflash_runtime.artifact import Artifact
+from xeflash_runtime.devices import Device
+from xeflash_runtime.program import Program
+
+from ..selftest.layouts import Copy, Probe, Product
+from .gate import PREBUILT
+
+# Attention multiplies by K transposed and by V as it is.
+_PRODUCTS = {"product": Product("f16"), "transposed": Product("f16", b="nk")}
+_DPAS = _PRODUCTS | {"bf16": Product("bf16")}
+_BLOCKS: dict[str, Probe] = {"copy": Copy("f16"), **_DPAS}
+
+PROBES: dict[str, dict[str, Probe]] = {
+    "xe2": _BLOCKS,
+    "xe-hpc": _BLOCKS,
+    "xe-hpg": {**_DPAS},
+    "xe-lp": {**_PRODUCTS},
+}
+
+
+def path_of(target: str, stem: str, folder: Path = PREBUILT) -> Path:
+    return folder / target / f"{stem}.spv"
+
+
+def failures(device: Device) -> list[str]:
+    """A line for each probe with a wrong result. One that cannot be built or run raises."""
+    assert device.target is not None
+    lines = []
+    for stem, probe in PROBES[device.target].items():
+        program = Program(Artifact.load(path_of(device.target, stem)), device)
+        passed, detail = probe.case().judge(program)
+        if not passed:
+            lines.append(f"{probe.name}: {detail}")
+    return lines
