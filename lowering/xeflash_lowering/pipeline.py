@@ -3,18 +3,18 @@
     compilation = Compilation(function, find_target("xe2"))
     compilation.linalg, .online, .tiled      programs, with one operation for each kernel
     compilation.vector, .lowered             kernels, before and after the target's layouts
-    compilation.llvm, .artifact
+    compilation.llvm, .opencl, .artifact
 
 Up to `vector`, a stage shows each launch's first variant.
 """
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from llvmlite import ir
 
-from xeflash_runtime.artifact import Artifact
+from xeflash_runtime.artifact import Artifact, Source
 
 from .codegen.backend import assemble, module_text
 from .codegen.emit import Signature, emit
@@ -41,6 +41,7 @@ from .passes.tiling.nest import Nest, Schedule, describe
 from .passes.tiling.tile import tile
 from .passes.vectorize import vectorize
 from .targets.base import Target
+from .targets.tuning import Settings, tuned_schedule
 
 PROGRAM_PASSES = (raise_loops, decompose_softmax, fold_views, own_outputs, fuse, protect_buffers)
 KERNEL_PASSES = (split_axes, settle_precision, share_axes, simplify_masks, hoist_factors)
@@ -73,11 +74,13 @@ class _Variant:
     nest: Nest
     target: Target
     memory: Memory
-    general: bool
+    tuned: Mapping[str, Settings]
+    general: bool = False
 
     @cached_property
     def schedule(self) -> Schedule:
-        return self.target.schedule(self.nest, self.memory, self.general)
+        default = self.target.schedule(self.nest, self.memory, self.general)
+        return tuned_schedule(self.target, self.nest, default, {} if self.general else self.tuned)
 
     @cached_property
     def online(self) -> Compute:
@@ -100,6 +103,7 @@ class _Variant:
 class Compilation:
     read: Function
     target: Target
+    tuned: Mapping[str, Settings] = field(default_factory=dict)
 
     @cached_property
     def linalg(self) -> Function:
@@ -127,9 +131,13 @@ class Compilation:
     @cached_property
     def _variants(self) -> list[_Variant]:
         return [
-            _Variant(f"kernel{number}", describe(kernel), self.target, self._memory, general=False)
+            _Variant(f"kernel{number}", describe(kernel), self.target, self._memory, self.tuned)
             for number, kernel in enumerate(kernels_of(self._planned))
         ]
+
+    @property
+    def schedules(self) -> list[tuple[Nest, Schedule]]:
+        return [(variant.nest, variant.schedule) for variant in self._variants]
 
     def _program(self, stage: Callable[[_Variant], Compute]) -> Function:
         return with_kernels(self._planned, map(stage, self._variants))
@@ -165,6 +173,23 @@ class Compilation:
     @property
     def llvm(self) -> str:
         return self._emitted[0]
+
+    @cached_property
+    def _source(self) -> Source | None:
+        if "spirv" not in self.target.backend.triple:
+            return None
+        from .opencl import print_source  # most compilations never need it
+
+        return print_source(self._emitted[1], self._memory, self.target)
+
+    @property
+    def opencl(self) -> str:
+        assert self._source is not None, f"{self.target.name} has no OpenCL C"
+        return self._source.text
+
+    @property
+    def artifact_with_source(self) -> Artifact:
+        return replace(self.artifact, manifest=replace(self.artifact.manifest, source=self._source))
 
     @cached_property
     def artifact(self) -> Artifact:

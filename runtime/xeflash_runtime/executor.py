@@ -13,6 +13,7 @@ from xeflash_runtime.devices import Device
 from xeflash_runtime.devices.queue import Queue
 from xeflash_runtime.dtypes import numpy_dtype
 from xeflash_runtime.layout import Layout
+from xeflash_runtime.modules import Modules
 from xeflash_runtime.plan import Plan, check_types, make_plan, uses_alignment
 from xeflash_runtime.recent import Recent
 from xeflash_runtime.resident import DeviceArray
@@ -32,20 +33,19 @@ class Executor:
         self.queue = queue
         self.result_dtypes = [numpy_dtype(result.dtype) for result in manifest.results]
         self.uses_alignment = uses_alignment(manifest)
-        self._binary = artifact.binary
         self._device = device
         self._memory = device.memory(queue)
         self._accesses = [argument.access for argument in manifest.arguments]
         self._accesses += ["write"] * len(manifest.results)
         self._prepared: Recent[Prepared] = Recent()
-        self._modules: dict[str, Any] = {}
+        self._modules = Modules(artifact, device, queue)
         # A device that shares memory reads these arrays themselves.
         self._constants = [
             aligned_copy(np.frombuffer(constant.data, f"<u{ITEM_SIZES[constant.dtype]}"))
             for constant in manifest.constants
         ]
         with queue.turn:
-            self._module(manifest.build_options)
+            self._modules.build(manifest.build_options)
             self.constant_buffers = [
                 self._memory.bind(array, Layout.of(array), "read", None)
                 for array in self._constants
@@ -134,11 +134,6 @@ class Executor:
                 f"but {self._device.spec} has {self.queue.capacity:,}"
             )
         options = self._device.build_options(manifest.build_options, max(inputs + fresh))
-        module = self._module(options)
-        return Prepared(plan, [self.queue.prepare(module, each) for each in plan.dispatches])
-
-    def _module(self, options: str) -> Any:
-        if options not in self._modules:
-            kernels = [variant.kernel for variant in self.manifest.variants]
-            self._modules[options] = self.queue.build(self._binary, options, kernels)
-        return self._modules[options]
+        module = self._modules.build(options)
+        plan = dataclasses.replace(plan, dispatches=tuple(map(module.fit, plan.dispatches)))
+        return Prepared(plan, [self.queue.prepare(module.built, each) for each in plan.dispatches])

@@ -50,7 +50,7 @@ def run(options: Namespace) -> None:
         write(options.output, text)
     elif options.output or not options.explain:
         destination = _destination(options)
-        compilation.artifact.save(destination)
+        compilation.artifact_with_source.save(destination)
         if options.attention:
             names = (f"arg{n} is {x.name}" for n, x in enumerate(compilation.read.arguments))
             print(f"{destination}: {', '.join(names)}")

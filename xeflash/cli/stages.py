@@ -9,7 +9,7 @@ from xeflash_runtime.errors import Error
 
 Printer: TypeAlias = Callable[[Compilation], str | bytes]
 
-STAGES = ("read", "linalg", "online", "tiled", "vector", "xegpu", "llvm", "spirv")
+STAGES = ("read", "linalg", "online", "tiled", "vector", "xegpu", "llvm", "spirv", "opencl")
 
 
 def printer_for(stage: str, target: Target) -> Printer:
@@ -26,6 +26,8 @@ def printer_for(stage: str, target: Target) -> Printer:
         "llvm": lambda stages: stages.llvm,
         "spirv" if "spirv" in target.backend.triple else "binary": lambda x: x.artifact.binary,
     }
+    if "spirv" in printers:
+        printers["opencl"] = lambda stages: stages.opencl
     if stage not in printers:
         raise Error(f"{target.name} has no stage {stage!r}; choose from {', '.join(printers)}")
     return printers[stage]

@@ -279,6 +279,8 @@ def _for(loop: For, scope: _Scope) -> None:
     inner = scope.nested([loop.counter])
     inner.define(*(carry.tile for carry in loop.carries))
     _statements(loop.body, inner)
+    if loop.following is not None:
+        inner.indices(loop.following)
     for carry in loop.carries:
         _tile(carry.tile, carry.axes, carry.update, inner)
     scope.define(*(carry.result for carry in loop.carries))
@@ -296,7 +298,7 @@ def _tile(
 
 
 def _over(axes: Sequence[Axis], exprs: Sequence[Expr], scope: _Scope, reductions: int = 0) -> None:
-    _require(len(axes) <= 2, "a tile has more than two dimensions:", axes)
+    _require(len(axes) <= 3, "a tile has more than three dimensions:", axes)
     _require(all(isinstance(axis.extent, Const) for axis in axes), "a tile is dynamic:", axes)
     _require(not find(Fold, *exprs), "a kernel holds a fold")
     _require(len(find(Reduce, *exprs)) == reductions, "a reduction is nested in", exprs)

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Self
 
-from ..ir.dtypes import INDEX
+from ..ir.dtypes import I1, INDEX
 from ..ir.expr import ONE, TRUE, ZERO, Axis, Const, Expr, Load, Op, Size, Symbol, Tensor
 from ..ir.index import static
 from ..ir.program import Function, Window
 from ..ir.rewrite import axes_in, walk
 from ..ir.scalar import const
 from . import arithmetic
-from .text import Lines, Type, Value, commas, loop_state, quoted, typed
+from .text import Lines, Type, Value, commas, loop_state, quoted, typed, types
 
 
 class Block(Lines):
@@ -128,6 +128,28 @@ class Block(Lines):
         header = f"scf.for {body.scalars[counter]} = {low} to {high} step {step}"
         self.add(f"{header} {loop_state('iter_args', carried, inits)}{body.region()}", *results)
         return results
+
+    def stepping(
+        self,
+        body: Block,
+        counter: Axis,
+        state: tuple[Sequence[Value], Sequence[Value], Sequence[Value]],
+        start: Expr,
+        stop: Expr,
+        following: Value,
+    ) -> list[Value]:
+        """As `sequential`, but an `scf.while`, in which the body gives the next counter."""
+        carried, inits, yields = state
+        carried, inits = [body.scalars[counter], *carried], [self.scalar(start), *inits]
+        body.add(f"scf.yield {typed(following, *yields)}")
+        tested, results = ([self.fresh(x.type, x.name) for x in carried] for _ in range(2))
+        test = Lines(self)
+        more = test.emit(f"arith.cmpi slt, {tested[0]}, {self.scalar(stop)} : index", Type(I1))
+        test.add(f"scf.condition({more}) {typed(*tested)}")
+        pairs = commas(f"{x} = {init}" for x, init in zip(tested, inits, strict=True))
+        header = f"scf.while ({pairs}) : ({types(carried)}) -> ({types(carried)})"
+        self.add(f"{header} {test.region()} do {body.region(carried)}", *results)
+        return results[1:]
 
     def parallel(
         self,

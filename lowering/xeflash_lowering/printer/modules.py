@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from ..ir.dtypes import INDEX
+from ..ir.dtypes import HALVES, INDEX
 from ..ir.expr import Axis, Load, Size, Tensor
 from ..ir.index import product
 from ..ir.kernel import (
+    Barrier,
     Block,
     Contraction,
     For,
@@ -46,7 +47,8 @@ def print_module(module: Module, gpu: bool | None = None) -> str:
 
 
 def _needs_subgroups(kernel: Kernel) -> bool:
-    layouts = [s.layout for s in statements(kernel.body) if not isinstance(s, For) and s.layout]
+    every = statements(kernel.body)
+    layouts = [s.layout for s in every if not isinstance(s, For | Barrier) and s.layout]
     return kernel.worker is not None or any(layout.block or layout.matrix for layout in layouts)
 
 
@@ -84,7 +86,7 @@ def _to_buffer(lines: Lines, value: Value) -> Value:
 
 def _entry_point(module: Module, kernel: Kernel, name: str) -> str:
     """Its parameters are the global tensors that it uses, and then all the sizes."""
-    block, used = VectorBlock(), _tensors(kernel)
+    block, used = VectorBlock(), tensors_of(kernel)
     for tensor in used:
         if tensor.space in ("global", "local"):
             suffix = ", #gpu.address_space<workgroup>" if tensor.space == "local" else ""
@@ -106,14 +108,14 @@ def _entry_point(module: Module, kernel: Kernel, name: str) -> str:
     return f"gpu.func {symbol(name)}({parameters(inputs)}) {workgroup}kernel {block.region()}"
 
 
-def _tensors(kernel: Kernel) -> list[Tensor]:
+def tensors_of(kernel: Kernel) -> list[Tensor]:
     every = list(statements(kernel.body))
     read = tensors_read(*(expr for statement in every for expr in exprs_of(statement)))
     return list(dict.fromkeys(read + [s.store.tensor for s in every if isinstance(s, Write)]))
 
 
 def _kernel(block: VectorBlock, kernel: Kernel) -> None:
-    for tensor in _tensors(kernel):
+    for tensor in tensors_of(kernel):
         if tensor.space == "private":
             block.allocate(tensor)
     _statements(block, kernel.body)
@@ -128,10 +130,12 @@ def _statements(block: VectorBlock, body: Iterable[Statement]) -> None:
                 xegpu.BlockAccess(block, store, statement.axes, shape).store(store.value)
             case Write():
                 block.write(statement.store, statement.axes)
+            case Prefetch(layout=Layout(block=Block() as shape)):
+                xegpu.BlockAccess(block, statement.load, statement.axes, shape).prefetch()
             case Prefetch():
-                assert statement.layout.block
-                access = statement.load, statement.axes, statement.layout.block
-                xegpu.BlockAccess(block, *access).prefetch()
+                block.prefetch(statement.load, statement.axes)
+            case Barrier():
+                block.add("gpu.barrier")
             case For():
                 _loop(block, statement)
         block.vectors.clear()  # a write may have changed what they were loaded from
@@ -143,7 +147,7 @@ def _let(block: VectorBlock, let: Let) -> Value:
         assert isinstance(let.value, Load)
         access = xegpu.BlockAccess(block, let.value, let.axes, layout.block)
         return block.arrange(access.load(let.tile.name), let.axes)
-    if parts and layout.matrix:
+    if parts and layout.matrix and parts.left.dtype in HALVES:  # f32 is left to FMAs
         product = xegpu.dpas(block, parts, let.axes, layout.lanes, layout.matrix)
         return block.arrange(product, let.axes)
     if parts and _is_matrix_product(parts, let.axes):
@@ -174,5 +178,10 @@ def _loop(block: VectorBlock, loop: For) -> None:
     body.tensors.update(zip((carry.tile for carry in loop.carries), names, strict=True))
     _statements(body, loop.body)
     yields = [body.over(carry.update, carry.axes) for carry in loop.carries]
-    results = block.sequential(body, loop.counter, (names, inits, yields), loop.start, loop.stop)
+    state = names, inits, yields
+    if loop.following is None:
+        results = block.sequential(body, loop.counter, state, loop.start, loop.stop)
+    else:
+        following = body.over(loop.following, ())
+        results = block.stepping(body, loop.counter, state, loop.start, loop.stop, following)
     block.tensors.update(zip((carry.result for carry in loop.carries), results, strict=True))

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import permutations
 
 from ..ir.dtypes import I1, DType
-from ..ir.expr import ONE, TRUE, ZERO, Axis, Const, Expr, Load, Op, Reduce, Tensor
+from ..ir.expr import ONE, TRUE, ZERO, Axis, Const, Expr, Load, Op, Reduce, Tensor, as_index
 from ..ir.index import fixed, product, static
 from ..ir.kernel import Contraction
 from ..ir.program import Store, axes_for
-from ..ir.rewrite import find
+from ..ir.rewrite import Substitution, find
 from ..ir.scalar import all_of, cast, conjuncts, const, identity
 from ..passes.fold_views import reshaped
 from . import arithmetic, boxes
@@ -143,7 +143,7 @@ class VectorBlock(Block):
         """A whole tile, read at indices such as `16*block + lane`."""
         shape = load.tensor.shape
         (position,) = reshaped(load.indices, shape, [product(shape)])
-        for order in permutations(axes):
+        for order in itertools.permutations(axes):
             extents = [axis.extent for axis in order]
             whole = load.mask is TRUE and product(extents) is product(shape)
             if whole and reshaped(order, extents, [product(shape)]) == [position]:
@@ -202,6 +202,13 @@ class VectorBlock(Block):
             )
             text = f"{flat}[{self.scalar(ZERO)}] [{at}], {where}, {value}"
             self.add(f"vector.scatter {text} : {types([flat, at, where, value])}")
+
+    def prefetch(self, load: Load, axes: Sequence[Axis]) -> None:
+        memory = self.tensors[load.tensor]
+        for point in itertools.product(*(range(fixed(axis.extent)) for axis in axes)):
+            at = Substitution(dict(zip(axes, map(as_index, point), strict=True)))
+            place = f"{memory}[{commas(self.over(at(x), ()) for x in load.indices)}]"
+            self.add(f"memref.prefetch {place}, read, locality<3>, data : {memory.type}")
 
     def _transfer(
         self,

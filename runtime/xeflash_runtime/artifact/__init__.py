@@ -13,6 +13,7 @@ from xeflash_runtime.artifact.manifest import (
     Launch,
     Manifest,
     Parameter,
+    Source,
     Variant,
 )
 from xeflash_runtime.errors import Error
@@ -31,6 +32,7 @@ __all__ = [
     "Launch",
     "Manifest",
     "Parameter",
+    "Source",
     "Variant",
     "describe",
     "evaluate",

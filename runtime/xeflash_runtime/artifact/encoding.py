@@ -8,7 +8,7 @@ import json
 import typing
 from typing import Any
 
-from xeflash_runtime.artifact.manifest import Manifest
+from xeflash_runtime.artifact.manifest import Manifest, Source
 from xeflash_runtime.errors import Error
 
 FORMAT_VERSION = 1
@@ -66,6 +66,8 @@ def decode(text: bytes, binary: bytes) -> Manifest:
 def _read(kind: Any, value: object, where: str) -> Any:
     if kind in (_AnyFormula, _AnyFormula | None):
         return _read_formula(value, where, optional=kind is not _AnyFormula)
+    if kind == Source | None:
+        return None if value is None else _read(Source, value, where)
     if dataclasses.is_dataclass(kind):
         return _read_record(kind, _expect(dict, value, where), where)
     if typing.get_origin(kind) is tuple:

@@ -111,6 +111,18 @@ class Launch:
 
 
 @dataclass(frozen=True)
+class Source:
+    """The same kernels in OpenCL C, where one work-item stands for `lanes_per_item` of them."""
+
+    lanes_per_item: int
+    text: str = field(repr=False)
+
+    def __post_init__(self) -> None:
+        if self.lanes_per_item < 1:
+            raise Error("lanes_per_item must be positive")
+
+
+@dataclass(frozen=True)
 class Manifest:
     target: str
     extensions: tuple[str, ...]
@@ -120,6 +132,7 @@ class Manifest:
     constants: tuple[Constant, ...]
     checks: tuple[Check, ...]
     launches: tuple[Launch, ...]
+    source: Source | None = None
 
     @property
     def arrays(self) -> tuple[Array | Constant, ...]:
@@ -142,6 +155,8 @@ class Manifest:
         _require_known("a check", [check.condition for check in self.checks], known)
         buffers = {WORKSPACE, *(array.name for array in self.arrays)}
         for variant in self.variants:
+            if self.source and variant.group_size[0] % self.source.lanes_per_item:
+                raise Error(f"{variant.kernel}: group_size is not a multiple of lanes_per_item")
             formulas = [*variant.groups, variant.workspace]
             if variant.guard is not None:
                 formulas.append(variant.guard)

@@ -7,7 +7,7 @@ from typing import Any
 from xeflash_runtime.artifact import Error
 from xeflash_runtime.devices.memory import Memory
 from xeflash_runtime.devices.queue import Queue
-from xeflash_runtime.devices.targets import Traits
+from xeflash_runtime.devices.targets import MATRIX_TARGETS, Traits
 
 LARGE_BUFFER_OPTION = "-cl-intel-greater-than-4GB-buffer-required"
 # Drivers put the limit a little below 2**32.
@@ -39,6 +39,19 @@ class Device:
     def __str__(self) -> str:
         return f"{self.spec} ({self.name})"
 
+    @property
+    def needs_source(self) -> bool:
+        """The SPIR-V of an Xe target asks for a subgroup size, which only Intel's drivers grant."""
+        traits = self.traits
+        unfit = not traits.takes_spirv or (traits.is_foreign and self.target != "cpu")
+        return traits.takes_source and unfit
+
+    @property
+    def may_need_source(self) -> bool:
+        """Only a build shows whether a driver that reports an extension knows its opcodes too."""
+        unproven = self.traits.is_foreign or self.target in MATRIX_TARGETS
+        return self.needs_source or (self.traits.takes_source and unproven)
+
     def require(self, target: str, extensions: Iterable[str]) -> None:
         """Raise unless this device runs code for `target` that uses `extensions`."""
         if self.target != target:
@@ -50,6 +63,7 @@ class Device:
 
     def build_options(self, options: str, largest_buffer: int) -> str:
         """`options`, and 64-bit addressing where an Intel GPU would otherwise use 32 bits."""
-        if self.traits.kind == "gpu" and largest_buffer > _LARGE_BUFFER_BYTES:
+        is_intel_gpu = self.traits.kind == "gpu" and not self.traits.is_foreign
+        if is_intel_gpu and largest_buffer > _LARGE_BUFFER_BYTES:
             return f"{options} {LARGE_BUFFER_OPTION}".strip()
         return options

@@ -12,7 +12,7 @@ from xeflash_runtime.devices import environment, hardware
 from xeflash_runtime.devices.device import Device
 from xeflash_runtime.devices.targets import HOST, SPIRV_TARGETS, TARGETS
 
-_SPECS = "auto, host, opencl:gpu[:N], opencl:cpu, sycl:FILTER or sim:TARGET"
+_SPECS = "auto, host, opencl:gpu[:N], opencl:cpu[:N], sycl:FILTER or sim:TARGET"
 _GPU_ADVICE = "for an Intel GPU, install Intel's compute runtime (the package intel-opencl-icd)"
 
 
@@ -31,7 +31,8 @@ def find_device(spec: str = "auto", target: str | None = None) -> Device:
     if spec == "auto":
         return _automatic(target)
     device = _named(spec)
-    if target in SPIRV_TARGETS and target != device.target and device.traits.takes_spirv:
+    takes_code = device.traits.takes_spirv or device.traits.takes_source
+    if target in SPIRV_TARGETS and target != device.target and takes_code:
         return dataclasses.replace(device, target=target, reason="the target was named")
     if device.target is None:
         raise _missing(f"cannot use {spec}", device.traits.kind, [device])
@@ -40,14 +41,14 @@ def find_device(spec: str = "auto", target: str | None = None) -> Device:
 
 
 def best_device(devices: Iterable[Device], target: str | None) -> Device | None:
-    """A GPU before a CPU, and a larger GPU before a smaller one."""
+    """A GPU before a CPU, Intel's driver before another, and a larger GPU before a smaller one."""
     usable = [device for device in devices if device.target and target in (None, device.target)]
     return max(usable, key=_rank, default=None)
 
 
-def _rank(device: Device) -> tuple[bool, int]:
+def _rank(device: Device) -> tuple[bool, bool, int]:
     is_gpu = device.traits.kind == "gpu"
-    return is_gpu, device.compute_units if is_gpu else 0
+    return is_gpu, not device.traits.is_foreign, device.compute_units if is_gpu else 0
 
 
 def _automatic(target: str | None) -> Device:
@@ -56,7 +57,8 @@ def _automatic(target: str | None) -> Device:
     seen: list[Device] = []
     for source in (_opencl_devices, _sycl_devices):
         seen += source()
-        device = best_device(seen, target)
+        ours = (each for each in seen if each.traits.kind != "gpu" or not each.traits.is_foreign)
+        device = best_device(ours, target)
         if device and (target or device.traits.kind == "gpu"):
             return device
     if target is None:
@@ -96,7 +98,7 @@ def _require_target(target: str, known: Sequence[str]) -> None:
 
 def _missing(problem: str, kind: str | None, seen: Sequence[Device]) -> Error:
     notes = [
-        f"{device}: {f'its target is {device.target}' if device.target else device.reason}"
+        f"{device}: {f'its target is {device.target}: ' if device.target else ''}{device.reason}"
         for device in seen
     ]
     if kind != "gpu" and all(device.target != "cpu" for device in seen):

@@ -33,9 +33,9 @@ def native_devices() -> tuple[cl.Device, ...]:
 
 @functools.cache
 def devices() -> tuple[Device, ...]:
-    """The GPUs, then the CPUs. Of each kind, those that take SPIR-V are numbered first."""
+    """The GPUs, then the CPUs. Of each kind, those with Intel's drivers are numbered first."""
     described = [(native, traits_of(native)) for native in native_devices()]
-    described.sort(key=lambda pair: not pair[1].takes_spirv)
+    described.sort(key=lambda pair: (pair[1].is_foreign, not pair[1].takes_spirv))
     found = []
     for kind in ("gpu", "cpu"):
         of_kind = [pair for pair in described if pair[1].kind == kind]
@@ -50,7 +50,8 @@ def traits_of(native: cl.Device) -> Traits:
     takes_spirv = "SPIR-V" in str(_optional_info(native, cl.device_info.IL_VERSION))
     packed = _intel_attribute(native, _IP_VERSION_INTEL) if kind == "gpu" else None
     ip_version = None if packed is None else IpVersion.unpack(packed)
-    return Traits(kind, frozenset(native.extensions.split()), takes_spirv, ip_version)
+    extensions = frozenset(native.extensions.split())
+    return Traits(kind, extensions, takes_spirv, ip_version, bool(native.compiler_available))
 
 
 def model_id(native: cl.Device) -> int | None:

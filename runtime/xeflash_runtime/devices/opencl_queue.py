@@ -10,7 +10,7 @@ import pyopencl as cl
 
 from xeflash_runtime import cache
 from xeflash_runtime.devices.memory import SharedMemory
-from xeflash_runtime.devices.queue import DriverQueue, Turn, check_kernel, pieces
+from xeflash_runtime.devices.queue import DriverQueue, Refused, Turn, check_kernel, pieces
 from xeflash_runtime.dtypes import HostArray
 from xeflash_runtime.layout import Bytes, Layout
 from xeflash_runtime.plan import INTEGER_BYTES, Dispatch
@@ -39,15 +39,21 @@ class OpenCLQueue(DriverQueue):
         profiling = cl.command_queue_properties.PROFILING_ENABLE
         self._timed_queue = cl.CommandQueue(self._context, properties=profiling)
 
-    def _build(self, binary: bytes, options: str) -> dict[str, cl.Kernel]:
+    def build_source(self, text: str, options: str) -> dict[str, cl.Kernel]:
+        return self._build(text, options)
+
+    def _build(self, code: bytes | str, options: str) -> dict[str, cl.Kernel]:
         forced_options = os.environ.get("PYOPENCL_BUILD_OPTIONS", "")
-        key = cache.key("opencl", self._identity, options, forced_options, binary)
+        key = cache.key("opencl", self._identity, options, forced_options, code)
         if (built := cache.get(key)) is not None:
             # A driver may refuse even its own binary, and then builds a new one.
             with contextlib.suppress(cl.Error):
                 return _kernels(cl.Program(self._context, [self._device], [built]), options)
-        program = cl.Program(self._context, binary)
-        kernels = _kernels(program, options)
+        try:
+            program = cl.Program(self._context, code)
+            kernels = _kernels(program, options)
+        except cl.Error as error:
+            raise Refused(f"{self._device.name.strip()}: {error}") from error
         cache.put(key, program.binaries[0])
         return kernels
 

@@ -12,6 +12,10 @@ from xeflash_runtime.plan import Dispatch
 _SPIRV_MAGIC = b"\x03\x02\x23\x07"
 
 
+class Refused(Error):
+    """A driver could not build the code that it was given."""
+
+
 class Turn:
     """Exclusive use of a queue, during which the driver's exceptions become `Error`."""
 
@@ -53,6 +57,10 @@ class Queue(ABC):
     @abstractmethod
     def build(self, binary: bytes, options: str, kernels: Sequence[str]) -> Any:
         """A module that offers at least `kernels`. `options` are spelled as for OpenCL."""
+
+    def build_source(self, text: str, options: str) -> Any:
+        """The same from OpenCL C, on a device whose traits say that it takes that."""
+        raise NotImplementedError
 
     @abstractmethod
     def prepare(self, module: Any, dispatch: Dispatch) -> Any:

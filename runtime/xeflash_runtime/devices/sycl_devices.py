@@ -1,5 +1,6 @@
 """The devices that dpctl offers. SYCL reports no extensions, so OpenCL is asked for them."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -39,7 +40,7 @@ def traits_of(native: Any) -> Traits:
         else:
             same = (native.name, native.driver_version) == (twin.name, twin.driver_version)
         if same:
-            return opencl_devices.traits_of(twin)
+            return dataclasses.replace(opencl_devices.traits_of(twin), takes_source=False)
     return Traits("cpu" if native.is_cpu else "gpu", extensions=None)
 
 

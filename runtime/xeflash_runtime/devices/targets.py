@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 HOST = "host"
-SPIRV_TARGETS = ("xe2", "xe-hpc", "xe-hpg", "xe-lp", "cpu")
+MATRIX_TARGETS = ("xe2", "xe-hpc", "xe-hpg")
+SPIRV_TARGETS = (*MATRIX_TARGETS, "xe-lp", "cpu")
 TARGETS = (*SPIRV_TARGETS, HOST)
 
 MATRIX = "cl_intel_subgroup_matrix_multiply_accumulate"
@@ -39,21 +40,38 @@ class Traits:
     extensions: frozenset[str] | None
     takes_spirv: bool = True
     ip_version: IpVersion | None = None
+    takes_source: bool = False
+
+    @property
+    def is_foreign(self) -> bool:
+        """Whether it is a real device whose driver is known not to be Intel's."""
+        if self.kind not in ("gpu", "cpu") or self.extensions is None or self.ip_version:
+            return False
+        return _INTEL_SUBGROUPS not in self.extensions
 
 
 def choose_target(traits: Traits) -> tuple[str | None, str]:
     """The target, or None, and the reason."""
-    if not traits.takes_spirv:
+    if traits.takes_spirv:
+        return _by_hardware(traits)
+    if not traits.takes_source:
         return None, "its driver takes no SPIR-V"
+    target, reason = _by_hardware(traits)
+    return target, f"{reason}; its driver takes no SPIR-V, so it builds OpenCL C"
+
+
+def _by_hardware(traits: Traits) -> tuple[str | None, str]:
     if traits.kind == "cpu":
         return "cpu", "a CPU"
     if traits.extensions is None:
         return None, "no OpenCL driver reports its extensions; install one, or name a target"
     ip = traits.ip_version
     if ip is None:
-        if _INTEL_SUBGROUPS in traits.extensions:
+        if not traits.is_foreign:
             return "xe-lp", "an Intel GPU whose driver reports no IP version"
-        return None, "it reports no Intel IP version, and only Intel GPUs have a target"
+        if traits.takes_source:
+            return "xe-lp", "another vendor's GPU, which is used only when it is named"
+        return None, "only Intel GPUs run the SPIR-V, and this one cannot be given OpenCL C"
     needs: tuple[str, ...]
     if ip.architecture >= 20:
         target, needs, units = "xe2", (MATRIX, BLOCK_IO), "DPAS and 2D block IO"
