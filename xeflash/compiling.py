@@ -1,7 +1,8 @@
 """Compile for a device, through the disk cache. The compiler is imported only on a miss."""
 
 import os
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Mapping
 from functools import cache as once
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,9 +15,12 @@ from xeflash_runtime.program import Program
 
 from .probes.gate import require_sound
 from .source import Source
+from .tune.store import schedules_for
 
 if TYPE_CHECKING:
     from xeflash_lowering.ir.program import Function
+    from xeflash_lowering.targets.base import Target
+    from xeflash_lowering.targets.tuning import Settings
 
 
 def compile(
@@ -54,18 +58,41 @@ def cached_artifact(
     """`identity` must tell apart all the functions that a caller can give."""
     assert device.target is not None
     require_sound(device)
-    features = tuple(sorted(device.features))
-    hardware = (device.compute_units or 1, device.vector_lanes or 16, device.cpu_name, features)
-    key = cache.key(_compiler_version(), device.target, repr(hardware), *identity)
+    tuned = schedules_for(device)
+    key = cache.key(
+        _compiler_version(), device.target, repr(_hardware(device)), repr(tuned), *identity
+    )
     if (stored := cache.get(key)) is not None:
         return Artifact.from_bytes(stored)
+    artifact = _compile(function(), target_of(device), tuned)
+    cache.put(key, artifact.to_bytes())
+    return artifact
 
-    from xeflash_lowering.pipeline import Compilation
+
+def target_of(device: Device) -> "Target":
     from xeflash_lowering.targets.cpu.processor import Processor
     from xeflash_lowering.targets.registry import find_target
 
-    artifact = Compilation(function(), find_target(device.target, Processor(*hardware))).artifact
-    cache.put(key, artifact.to_bytes())
+    assert device.target is not None
+    return find_target(device.target, Processor(*_hardware(device)))
+
+
+def _hardware(device: Device) -> tuple[int, int, str, tuple[str, ...]]:
+    features = tuple(sorted(device.features))
+    return device.compute_units or 1, device.vector_lanes or 16, device.cpu_name, features
+
+
+def _compile(function: "Function", target: "Target", tuned: Mapping[str, "Settings"]) -> Artifact:
+    from xeflash_lowering.pipeline import Compilation
+
+    try:
+        return Compilation(function, target, tuned).artifact
+    except Exception as error:  # Another release, or a similar program, may have been tuned.
+        if not tuned:
+            raise
+        failure = error
+    artifact = Compilation(function, target).artifact
+    warnings.warn(f"a tuned schedule is ignored, as it does not compile: {failure}", stacklevel=1)
     return artifact
 
 

@@ -69,7 +69,7 @@ def test_every_way_in_refuses_a_wrong_dpas(monkeypatch, target):
 
 def test_the_plainest_target_is_refused_in_favour_of_the_cpu(monkeypatch):
     lie(monkeypatch, "OpLoad")
-    with pytest.raises(xeflash.Error, match=r'(?s)local memory.*device="host"'):
+    with pytest.raises(xeflash.Error, match=r'(?s)wrong results.*local memory.*device="host"'):
         gate.require_sound(gpu("xe-lp"))
 
 

@@ -1,9 +1,8 @@
 """Measure attention beside PyTorch, ONNX Runtime and OpenVINO, each in its best form."""
 
 import json
-import math
 import sys
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, Namespace
 from fnmatch import fnmatchcase
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,7 +13,7 @@ from ..bench.contenders import INTERFACES, PEERS
 from ..bench.harness import Plan, measure
 from ..bench.workloads import DTYPES, GPU_BATCH_FACTOR, STANDARD, Workload, held_out, parse_shape
 from .bench_table import as_text
-from .options import names, natural, positive
+from .options import duration, names, natural, positive
 from .output import write
 from .progress import progress_bar
 
@@ -71,7 +70,7 @@ def configure(parser: ArgumentParser) -> None:
     )
     add(
         "--seconds",
-        type=_duration,
+        type=duration,
         default=Plan.seconds,
         help="of timing for each contender in each case (default: %(default)s)",
     )
@@ -109,15 +108,6 @@ def run(options: Namespace) -> None:
         write(options.plot, as_image(results, Path(options.plot).suffix[1:]))
     if results.errors:
         raise Error("\n".join(results.errors))
-
-
-def _duration(text: str) -> float:
-    try:
-        if 0 < float(text) < math.inf:
-            return float(text)
-    except ValueError:
-        pass
-    raise ArgumentTypeError(f"expected a positive number of seconds, not {text!r}")
 
 
 def _workloads(options: Namespace) -> list[Workload]:

@@ -14,6 +14,7 @@ COMMANDS = {
     "opt": "transform MLIR, and print MLIR",
     "report": "show what Intel's compiler makes of an artifact",
     "bench": "measure attention beside other libraries",
+    "tune": "search for faster schedules on a device, and store them",
     "devices": "list the devices and their targets",
     "selftest": "check that a device computes the right results",
 }

@@ -1,5 +1,6 @@
 """Options and value types that several commands share."""
 
+import math
 from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Callable, Collection
 
@@ -25,6 +26,22 @@ def positive(text: str) -> int:
     if natural(text) == 0:
         raise ArgumentTypeError("expected at least 1")
     return int(text)
+
+
+def size(text: str) -> tuple[str, int]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise ArgumentTypeError(f"expected something like arg0.size2=1000, not {text!r}")
+    return name, natural(value)
+
+
+def duration(text: str) -> float:
+    try:
+        if 0 < float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise ArgumentTypeError(f"expected a positive number of seconds, not {text!r}")
 
 
 def names(choices: Collection[str] | None = None) -> Callable[[str], list[str]]:

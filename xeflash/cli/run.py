@@ -2,7 +2,7 @@
 
 import sys
 import time
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,9 +13,10 @@ from xeflash_runtime.program import Program
 from ..bench.accuracy import Agreement
 from ..compiling import compile_source, resolve
 from ..probes.loading import load
+from ..selftest.outputs import outputs_of
 from ..source import Source
 from .arrays import as_npz, draw, read_npz
-from .options import add_device, add_func, natural
+from .options import add_device, add_func, natural, size
 from .output import write
 
 
@@ -27,7 +28,7 @@ def configure(parser: ArgumentParser) -> None:
     inputs.add_argument("--inputs", metavar="FILE.npz", help="holds arg0, arg1, ...")
     inputs.add_argument(
         "--size",
-        type=_size,
+        type=size,
         action="append",
         default=[],
         metavar="argN.sizeM=SIZE",
@@ -71,13 +72,6 @@ def run(options: Namespace) -> None:
         write(options.output, as_npz(outputs))
 
 
-def _size(text: str) -> tuple[str, int]:
-    name, equals, size = text.partition("=")
-    if not equals:
-        raise ArgumentTypeError(f"expected something like arg0.size2=1000, not {text!r}")
-    return name, natural(size)
-
-
 def _program(options: Namespace) -> tuple[Program, Source | None]:
     if _is_artifact(Path(options.file)):
         return load(options.file, options.device, options.target), None
@@ -92,15 +86,10 @@ def _is_artifact(path: Path) -> bool:
 
 
 def _call(program: Program, inputs: Sequence[HostArray]) -> tuple[list[HostArray], str]:
-    """The results and then the written arguments, with `inputs` left as they are."""
-    writes = [argument.access != "read" for argument in program.artifact.manifest.arguments]
-    arrays = [x.copy() if written else x for x, written in zip(inputs, writes, strict=True)]
-    launches = len(program.plan(*arrays))
+    launches = len(program.plan(*inputs))
     start = time.perf_counter()
-    results = program(*arrays)
+    outputs = outputs_of(program, inputs)
     milliseconds = (time.perf_counter() - start) * 1e3
-    outputs = [] if results is None else list(results) if isinstance(results, tuple) else [results]
-    outputs += [x for x, written in zip(arrays, writes, strict=True) if written]
     timing = f"{launches} launch{'' if launches == 1 else 'es'}"
     if program.device.traits.kind != "simulator":
         timing += f", {milliseconds:.2f} ms for the first call"

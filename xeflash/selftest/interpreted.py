@@ -1,6 +1,8 @@
 """Compare a compiled program's outputs with the interpreter's."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 from xeflash_lowering.interpreter import interpret
 from xeflash_lowering.ir.program import Function
@@ -12,21 +14,38 @@ from ..bench.accuracy import Agreement, compare, relative_error
 _ROUNDING_MARGIN = 4
 
 
+@dataclass(frozen=True)
+class Reference:
+    """It is float64, except where the program's own types keep it from that."""
+
+    function: Function
+    inputs: Sequence[HostArray]
+
+    @cached_property
+    def _exact(self) -> Sequence[HostArray]:
+        return interpret(self.function, self.inputs, wide=True)
+
+    @cached_property
+    def _as_written(self) -> Sequence[HostArray]:
+        return interpret(self.function, self.inputs)
+
+    def check(self, outputs: Sequence[HostArray]) -> list[Agreement]:
+        name, declared = self.function.name, self.function.outputs
+        if len(outputs) != len(declared):
+            raise Error(f"@{name} has {len(declared)} outputs, not {len(outputs)}")
+        agreements = [
+            compare(actual, expected, str(tensor.dtype))
+            for actual, expected, tensor in zip(outputs, self._exact, declared, strict=True)
+        ]
+        if all(agreement.holds for agreement in agreements):
+            return agreements
+        return list(map(_allow_rounding, agreements, outputs, self._exact, self._as_written))
+
+
 def check(
     function: Function, inputs: Sequence[HostArray], outputs: Sequence[HostArray]
 ) -> list[Agreement]:
-    """The reference is float64, except where the program's own types keep it from that."""
-    if len(outputs) != len(function.outputs):
-        raise Error(f"@{function.name} has {len(function.outputs)} outputs, not {len(outputs)}")
-    exact = interpret(function, inputs, wide=True)
-    agreements = [
-        compare(actual, expected, str(tensor.dtype))
-        for actual, expected, tensor in zip(outputs, exact, function.outputs, strict=True)
-    ]
-    if all(agreement.holds for agreement in agreements):
-        return agreements
-    as_written = interpret(function, inputs)
-    return list(map(_allow_rounding, agreements, outputs, exact, as_written))
+    return Reference(function, inputs).check(outputs)
 
 
 def _allow_rounding(

@@ -26,5 +26,9 @@ def attempt(check: Check, device: Device) -> Outcome:
         with unguarded():
             return check.run(device)
     except Exception as error:
-        kind = "" if isinstance(error, Error) else f"{type(error).__name__}: "
-        return Outcome(False, f"{kind}{error}".strip())
+        return Outcome(False, explain(error))
+
+
+def explain(error: Exception) -> str:
+    kind = "" if isinstance(error, Error) else f"{type(error).__name__}: "
+    return f"{kind}{error}".strip()
