@@ -13,7 +13,7 @@ from .gate import PREBUILT
 def regenerate(target: str, folder: Path = PREBUILT) -> None:
     (folder / target).mkdir(parents=True, exist_ok=True)
     for stem, probe in PROBES[target].items():
-        artifact = Compilation(read(probe.case().text), find_target(target)).artifact
+        artifact = Compilation(read(probe.case().text), find_target(target)).artifact_with_source
         artifact.save(path_of(target, stem, folder))
 
 
