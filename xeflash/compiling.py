@@ -59,12 +59,11 @@ def cached_artifact(
     assert device.target is not None
     require_sound(device)
     tuned = schedules_for(device)
-    key = cache.key(
-        _compiler_version(), device.target, repr(_hardware(device)), repr(tuned), *identity
-    )
+    fit = _hardware(device), device.may_need_source, tuned
+    key = cache.key(_compiler_version(), device.target, repr(fit), *identity)
     if (stored := cache.get(key)) is not None:
         return Artifact.from_bytes(stored)
-    artifact = _compile(function(), target_of(device), tuned)
+    artifact = _compile(function(), device, tuned)
     cache.put(key, artifact.to_bytes())
     return artifact
 
@@ -82,16 +81,21 @@ def _hardware(device: Device) -> tuple[int, int, str, tuple[str, ...]]:
     return device.compute_units or 1, device.vector_lanes or 16, device.cpu_name, features
 
 
-def _compile(function: "Function", target: "Target", tuned: Mapping[str, "Settings"]) -> Artifact:
+def artifact_for(function: "Function", device: Device, tuned: Mapping[str, "Settings"]) -> Artifact:
     from xeflash_lowering.pipeline import Compilation
 
+    compilation = Compilation(function, target_of(device), tuned)
+    return compilation.artifact_with_source if device.may_need_source else compilation.artifact
+
+
+def _compile(function: "Function", device: Device, tuned: Mapping[str, "Settings"]) -> Artifact:
     try:
-        return Compilation(function, target, tuned).artifact
+        return artifact_for(function, device, tuned)
     except Exception as error:  # Another release, or a similar program, may have been tuned.
         if not tuned:
             raise
         failure = error
-    artifact = Compilation(function, target).artifact
+    artifact = artifact_for(function, device, {})
     warnings.warn(f"a tuned schedule is ignored, as it does not compile: {failure}", stacklevel=1)
     return artifact
 

@@ -11,7 +11,7 @@ from xeflash_runtime.errors import Error
 from xeflash_runtime.program import Program
 
 from ..bench.problem import placed
-from ..compiling import target_of
+from ..compiling import artifact_for, target_of
 from ..probes.gate import require_sound
 from ..selftest.outputs import outputs_of
 from . import store
@@ -61,8 +61,7 @@ def _line(trial: Trial) -> str:
 
 
 def _prepare(subject: Subject, device: Device, kernel: str, settings: Settings) -> Timer:
-    compilation = Compilation(subject.function, target_of(device), {kernel: settings})
-    program = Program(compilation.artifact, device)
+    program = Program(artifact_for(subject.function, device, {kernel: settings}), device)
     for agreement in subject.judge(outputs_of(program, subject.inputs)):
         if not agreement.holds:
             raise Error(f"wrong result: {agreement}")
