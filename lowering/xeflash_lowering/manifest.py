@@ -61,7 +61,7 @@ def manifest(
         for size, name in memory.quantities.items()
         if isinstance(size, Size)
     ]
-    doubles = ("cl_khr_fp64",) if any(node.dtype is F64 for node in walk(*exprs)) else ()
+    doubles = target.f64_extensions if any(node.dtype is F64 for node in walk(*exprs)) else ()
     return Manifest(
         target.name,
         target.extensions + doubles,

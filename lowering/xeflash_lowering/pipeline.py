@@ -33,9 +33,11 @@ from .passes.precision import settle_precision
 from .passes.raise_loops import raise_loops
 from .passes.share_axes import share_axes
 from .passes.softmax.masks import simplify_masks
+from .passes.softmax.match import first_softmax
 from .passes.softmax.online import online_softmax
 from .passes.softmax.split_keys import split_keys
 from .passes.split_axes import split_axes
+from .passes.split_sums import split_sum
 from .passes.tiling.bounds import bound_loops
 from .passes.tiling.nest import Nest, Schedule, describe
 from .passes.tiling.tile import tile
@@ -46,6 +48,7 @@ from .targets.tuning import Settings, tuned_schedule
 PROGRAM_PASSES = (raise_loops, decompose_softmax, fold_views, own_outputs, fuse, protect_buffers)
 KERNEL_PASSES = (split_axes, settle_precision, share_axes, simplify_masks, hoist_factors)
 _LEAST_KEYS_IN_A_PART = 512
+_LEAST_TERMS_IN_A_PART = 8192
 
 
 def to_kernels(function: Function) -> Function:
@@ -119,9 +122,11 @@ class Compilation:
             nest = describe(kernel)
             busy = nest.tiles(self.target.schedule(nest, unsplit, general=False))
             wanted = self.target.workers // max(busy, 1)
-            kernels += split_keys(
-                kernel, min(wanted, nest.size(nest.long_axis) // _LEAST_KEYS_IN_A_PART)
-            )
+            length = nest.size(nest.long_axis)
+            if first_softmax(kernel):
+                kernels += split_keys(kernel, min(wanted, length // _LEAST_KEYS_IN_A_PART))
+            else:
+                kernels += split_sum(kernel, min(wanted, length // _LEAST_TERMS_IN_A_PART))
         return with_kernels(self.linalg, kernels)
 
     @cached_property

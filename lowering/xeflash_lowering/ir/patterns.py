@@ -10,8 +10,10 @@ from .rewrite import Substitution, axes_in, find, rebuild, rewrite
 from .scalar import all_of, conjuncts, const, load, operands, select
 
 
-def factors(x: Expr) -> list[Expr]:
-    return [factor for part in operands(x, "mul") for factor in factors(part)] or [x]
+def factors(x: Expr, depth: int = 4) -> list[Expr]:
+    """Only so deep: repeated squaring has exponentially many."""
+    parts = operands(x, "mul") if depth else ()
+    return [factor for part in parts for factor in factors(part, depth - 1)] or [x]
 
 
 def multiplied(parts: Iterable[Expr], like: Expr) -> Expr:

@@ -8,9 +8,10 @@ total, which is what lets the two be computed in one pass.
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 from ..ir.expr import TRUE, Axis, Const, Expr, Op, Reduce
-from ..ir.patterns import multiplied, narrow, unrounded
+from ..ir.patterns import is_contraction, multiplied, narrow, unrounded
 from ..ir.program import Compute
 from ..ir.rewrite import rewriter
 from ..ir.scalar import cast, const, is_const, op, reduction, select
@@ -51,6 +52,8 @@ def _hoist(node: Expr) -> Expr | None:
                 return op("fma", x, c, y)
     if not (isinstance(node, Reduce) and node.kind == "add" and node.dtype.is_float):
         return None
+    if not (is_contraction(node) or weights_in(node.body, node.axis)):
+        return None
     terms = _terms(node.body, node.axis)
     if len(terms) == 1 and terms[0] == _Term(terms[0].along):
         return None
@@ -73,33 +76,36 @@ def _summed(term: _Term, original: Reduce) -> Expr:
     return select(term.kept & nonempty, total, 0)
 
 
-def _terms(x: Expr, axis: Axis) -> list[_Term]:
+def _terms(x: Expr, axis: Axis, depth: int = 10) -> list[_Term]:
     if isinstance(x, Const):
         return [_Term(scale=x.value)]
     if axis not in x.varies:
         return [_Term(times=(x,))]
+    if not depth:  # repeated squaring has exponentially many factors
+        return [_Term((x,))]
+    inner = partial(_terms, axis=axis, depth=depth - 1)
     if (source := unrounded(x)) is not None:
-        return _through_rounding(x, source, axis)
+        return _through_rounding(x, inner(source))
     match x:
         case Op(name="mul", children=(a, b)):
-            left, right = _terms(a, axis), _terms(b, axis)
+            left, right = inner(a), inner(b)
             if min(len(left), len(right)) == 1:
                 return [each * other for each in left for other in right]
         case Op(name="div", children=(a, Const(value=by))) if by:
-            return [term * _Term(scale=1 / by) for term in _terms(a, axis)]
+            return [term * _Term(scale=1 / by) for term in inner(a)]
         case Op(name="div", children=(a, by)) if axis not in by.varies:
-            return [term * _Term(over=(by,)) for term in _terms(a, axis)]
+            return [term * _Term(over=(by,)) for term in inner(a)]
         case Op(name="neg", children=(a,)):
-            return [term * _Term(scale=-1) for term in _terms(a, axis)]
+            return [term * _Term(scale=-1) for term in inner(a)]
         case Op(name="select", children=(condition, a, b)) if is_const(a, 0) or is_const(b, 0):
             kept, value = (condition, a) if is_const(b, 0) else (~condition, b)
             if axis not in kept.varies:
-                return [term * _Term(kept=kept) for term in _terms(value, axis)]
+                return [term * _Term(kept=kept) for term in inner(value)]
             if weights_in(value, axis):  # a mask after the softmax, such as dropout
-                return [_masked(term, kept, x) for term in _terms(value, axis)]
+                return [_masked(term, kept, x) for term in inner(value)]
         case Op(name="add" | "sub", children=(a, b)) if weights_in(a, axis) and weights_in(b, axis):
             sign = _Term(scale=1 if x.name == "add" else -1)
-            return _terms(a, axis) + [term * sign for term in _terms(b, axis)]
+            return inner(a) + [term * sign for term in inner(b)]
     return [_Term((x,))]
 
 
@@ -108,10 +114,10 @@ def _masked(term: _Term, kept: Expr, like: Expr) -> _Term:
     return _Term(along, term.scale, term.times, term.over, term.kept)
 
 
-def _through_rounding(x: Expr, source: Expr, axis: Axis) -> list[_Term]:
+def _through_rounding(x: Expr, sources: list[_Term]) -> list[_Term]:
     """A factor may leave a rounding only if what stays behind is sure to fit in 16 bits."""
     dtype, terms = narrow(x).dtype, []
-    for term in _terms(source, axis):
+    for term in sources:
         inner = multiplied(term.along, x)
         if narrow(inner).dtype is not dtype and not _is_probability(inner):
             return [_Term((x,))]

@@ -16,7 +16,7 @@ from ..ir.dtypes import F32, F64, HALVES
 from ..ir.expr import FALSE, Carried, Const, Expr, Op, Reduce, Result, Slot
 from ..ir.patterns import factors, multiplied, unrounded
 from ..ir.program import Compute
-from ..ir.rewrite import Substitution, rebuild, rewriter
+from ..ir.rewrite import Substitution, rebuild, rewriter, walk
 from ..ir.scalar import cast, const, op, operands, reduction
 from ..ir.semantics import CONVERSIONS
 
@@ -68,7 +68,8 @@ def _in_f32(x: Expr) -> Expr | None:
     if x.name == "cast":
         return cast(x.children[0], F32)
     one_step = all(isinstance(each, Const) or _is_widened(each) for each in x.children)
-    if x.name not in _WELL_CONDITIONED and not one_step:
+    sums = [n for n in walk(x) if n.dtype is F64 and operands(n, "add", "sub")]
+    if x.name not in _WELL_CONDITIONED and not one_step and sums != [x]:
         return None
     narrowed = [each for child in x.children if (each := _in_f32(child)) is not None]
     return op(x.name, *narrowed) if len(narrowed) == len(x.children) else None

@@ -27,6 +27,7 @@ class Target(ABC):
     workers: int
     matrix_types: tuple[DType, ...] = ()
     extensions: tuple[str, ...] = ()
+    f64_extensions: tuple[str, ...] = ("cl_khr_fp64",)
     build_options: str = ""
 
     @abstractmethod

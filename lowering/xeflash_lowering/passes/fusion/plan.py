@@ -12,6 +12,7 @@ import heapq
 from collections import defaultdict
 from dataclasses import dataclass
 
+from ...ir.dtypes import INDEX
 from ...ir.expr import TRUE, Expr, Load, Op, Tensor
 from ...ir.index import product, static
 from ...ir.patterns import is_exp
@@ -19,7 +20,7 @@ from ...ir.rewrite import walk
 from .graph import Definition, Graph, flatten, readers
 
 WIDEST_TILE = 256  # beyond it, a consumer needs several tiles, and each would redo the scores
-_MOST_NODES = 400
+_MOST_NODES, _DEEPEST = 400, 48
 _MOST_REDUCTIONS = 8  # two safe softmaxes have this many
 
 
@@ -42,8 +43,12 @@ def plan(graph: Graph, outputs: list[Tensor]) -> Plan:
 
     def too_large(definition: Definition) -> bool:
         sources = {load.tensor for load in definition.loads if load.tensor in graph}
-        nodes = sum(1 for _ in walk(definition.value))
-        if len(sources) > _MOST_REDUCTIONS or nodes > _MOST_NODES:
+        depths: dict[Expr, int] = {}
+        for node in walk(definition.value):
+            below = max((depths[child] for child in node.children), default=0)
+            depths[node] = below + (node.dtype is not INDEX)
+        too_deep = depths[definition.value] > _DEEPEST
+        if len(sources) > _MOST_REDUCTIONS or len(depths) > _MOST_NODES or too_deep:
             cuts[definition.tensor] = "it is too long to compute again in each of its users"
         return definition.tensor in cuts
 

@@ -23,7 +23,18 @@ _HIDING = -1e30  # a constant below this hides a key, in a row that keeps anothe
 def simplify_masks(compute: Compute) -> Compute:
     maxima = {found.maximum: None for node in walk(*compute.exprs) if (found := weight(node))}
     compute = compute.map(rewriter(lambda node: _all_hidden(node, list(maxima))))
-    return compute.map(replacer({each.body: _masked(each.body, each.axis) for each in maxima}))
+    masked: dict[Expr, Reduce] = {}
+
+    def in_weight(node: Expr) -> Expr | None:
+        """Any other use of the score must still see its finite value."""
+        if (found := weight(node)) is None:
+            return None
+        old = found.maximum
+        if old not in masked:
+            masked[old] = Reduce(old.kind, old.axis, _masked(old.body, old.axis))
+        return op(found.node.name, masked[old].body - replacer(masked)(found.shift))
+
+    return compute.map(rewriter(in_weight)).map(replacer(masked))
 
 
 def visible_part(score: Expr) -> tuple[Expr, Expr]:

@@ -83,6 +83,9 @@ def describe(compute: Compute) -> Nest:
 
     if contractions:
         rows, columns = _matrix_axes(contractions, candidates, written)
+        last = (x for each in contractions for x in _last_indices(each.body))
+        if rows is None and not chained and any(columns in x.varies for x in last):
+            contractions = ()  # it adds up rows of memory, which a plain loop does best
     else:
         along = [
             x for each in reductions for x in _last_indices(each.body) if each.axis in x.varies

@@ -13,12 +13,14 @@ from dataclasses import replace
 from ...ir import folds, index
 from ...ir.dtypes import F32
 from ...ir.expr import Axis, Carried, Expr, Reduce, Result, Slot
-from ...ir.patterns import Chunks, factors, multiplied, zero_unless
+from ...ir.patterns import Chunks, factors, multiplied, typical, zero_unless
 from ...ir.program import Compute, Store, Tiling
-from ...ir.rewrite import find, rebuild
+from ...ir.rewrite import find, rebuild, substitute
 from ...ir.scalar import identity, op, reduction, select
 from ..split_axes import loop_limits
 from .nest import Nest, Schedule
+
+_STRETCH = 512
 
 
 def tile(compute: Compute, nest: Nest, schedule: Schedule) -> Compute:
@@ -41,7 +43,7 @@ def tile(compute: Compute, nest: Nest, schedule: Schedule) -> Compute:
         grid += [] if cut.single else [cut.outer]
 
     tile_axes = [axis for axis in (tiling.rows, tiling.columns) if axis is not None]
-    reductions = _Reductions(schedule, tiling.rows)
+    reductions = _Reductions(schedule, tiling.rows, bool(nest.contractions))
     compute = compute.map(lambda x: reductions.visit(x, frozenset(tile_axes)))
     return replace(compute, axes=(*grid, *tile_axes), tiling=tiling)
 
@@ -58,8 +60,8 @@ def _cut(compute: Compute, axis: Axis, cut: Chunks) -> Compute:
 class _Reductions:
     """Makes each reduction a contraction of two tiles, a reduction of one tile, or a loop."""
 
-    def __init__(self, schedule: Schedule, rows: Axis | None) -> None:
-        self.schedule, self.rows = schedule, rows
+    def __init__(self, schedule: Schedule, rows: Axis | None, contracts: bool) -> None:
+        self.schedule, self.rows, self.contracts = schedule, rows, contracts
         self.done: dict[tuple[Expr, frozenset[Axis]], Expr] = {}
         self.chunks: dict[Axis, Chunks] = {}
 
@@ -78,9 +80,7 @@ class _Reductions:
         operands = self._operands(node, *columns) if len(columns) == 1 else None
         bounds_a_loop = any(node.axis in limit.varies for limit in loop_limits(node.body))
         if (columns and not operands) or bounds_a_loop:
-            body = self.visit(node.body, tiled - {node.axis})
-            start = identity(node.kind, node.dtype)
-            return folds.scan(node.axis, "total", start, lambda total: op(node.kind, total, body))
+            return self._scan(node, tiled)
 
         cut = self._chunks(node.axis)
         inside = tiled - {node.axis} | {cut.inner}
@@ -98,8 +98,22 @@ class _Reductions:
         start = identity(node.kind, node.dtype)
         return folds.fold(cut.outer, [slot], [start], [update], needed=needed)[0]
 
+    def _scan(self, node: Reduce, tiled: frozenset[Axis]) -> Expr:
+        """One point at a time. A long sum goes in stretches, so that its error stays small."""
+        axis, start = node.axis, identity(node.kind, node.dtype)
+        if node.kind == "add" and node.dtype.is_float and typical(axis.extent) > _STRETCH:
+            outer = Axis(axis.name, index.ceil_divide(axis.extent, _STRETCH))
+            inner = Axis(axis.name, op("min", axis.extent - outer * _STRETCH, _STRETCH))
+            body = self.visit(
+                substitute(node.body, {axis: outer * _STRETCH + inner}), tiled - {axis}
+            )
+            stretch = folds.scan(inner, "total", start, lambda total: total + body)
+            return folds.scan(outer, "total", start, lambda total: total + stretch)
+        body = self.visit(node.body, tiled - {axis})
+        return folds.scan(axis, "total", start, lambda total: op(node.kind, total, body))
+
     def _operands(self, node: Reduce, column: Axis) -> tuple[Expr, Expr] | None:
-        if node.kind != "add" or node.dtype is not F32:
+        if not self.contracts or node.kind != "add" or node.dtype is not F32:
             return None
         parts = factors(node.body)
         left = multiplied((x for x in parts if column not in x.varies), node)

@@ -43,6 +43,7 @@ _ROUND_DOWN_QUIETLY, _CURRENT_ROUNDING = 0b1001, 4
 @dataclass(frozen=True)
 class Host(Cpu):
     name = stage = "host"
+    f64_extensions = ()
 
     @classmethod
     def of(cls, processor: Processor) -> Self:

@@ -113,4 +113,4 @@ XE_HPG = StagedXe(
     extensions=("cl_intel_subgroup_matrix_multiply_accumulate", "cl_intel_bfloat16_conversions"),
     build_options=LARGE_REGISTER_FILE,
 )
-XE_LP = StagedXe("xe-lp", lanes=8, rows=4, accumulators=40, workers=32, backend=Backend(TRIPLE))
+XE_LP = StagedXe("xe-lp", lanes=8, rows=4, accumulators=36, workers=32, backend=Backend(TRIPLE))

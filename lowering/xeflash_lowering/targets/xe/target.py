@@ -12,7 +12,7 @@ from ...codegen.machine import Machine
 from ...ir.dtypes import HALVES
 from ...ir.expr import Load
 from ...ir.kernel import Kernel
-from ...ir.patterns import typical
+from ...ir.patterns import Chunks, typical
 from ...ir.rewrite import axes_in, find
 from ...memory import Memory
 from ...passes.tiling.nest import Nest, Schedule
@@ -61,7 +61,8 @@ class Xe(Target):
 
         narrow = len(nest.operand_types) == 1 and nest.operand_types <= set(HALVES)
         depth = round_up(typical(nest.contractions[0].axis.extent), LANES)
-        if general or not narrow or not _all_in_blocks(nest, memory):
+        longest = next((keys for keys in (64, 32, 16) if _all_in_blocks(nest, keys, memory)), 0)
+        if general or not narrow or not longest:
             # Addresses, or the pieces of an f32, take the registers that a larger tile would need.
             width = even_tile(columns, 128 if nest.chained else 64, LANES)
             return Schedule(power_of_two(rows, 8), width, 16, 16, 16, LANES, reload=True)
@@ -74,7 +75,7 @@ class Xe(Target):
         rows = power_of_two(rows, 16 if width <= 128 else 8)
         accumulators, left = rows * width // LANES, rows * depth // LANES // 2
         keys = 64 if accumulators + left + rows * 4 <= 160 else 32
-        keys = min(keys, round_up(nest.size(nest.long_axis), LANES)) or LANES
+        keys = min(keys, longest, round_up(nest.size(nest.long_axis), LANES)) or LANES
         return Schedule(
             rows, width, keys, 256, keys, LANES, speculates=True, reload=accumulators + left > 144
         )
@@ -87,10 +88,12 @@ class Xe(Target):
         return kernel if general else add_prefetches(use_blocks(kernel, memory))
 
 
-def _all_in_blocks(nest: Nest, memory: Memory) -> bool:
-    """Whether block loads can bring every tile that the contractions read."""
-    tiled = {nest.rows, nest.columns, *(each.axis for each in nest.contractions)}
-    for load in find(Load, *nest.contractions):
+def _all_in_blocks(nest: Nest, step: int, memory: Memory) -> bool:
+    """Whether block loads can bring all that the contractions read, `step` keys at a time."""
+    keys = Chunks(nest.contractions[-1].axis, step)
+    tiled = {nest.rows, nest.columns, keys.inner, *(each.axis for each in nest.contractions[:-1])}
+    for load in (keys(x) for x in find(Load, *nest.contractions)):
+        assert isinstance(load, Load)
         axes = [axis for axis in axes_in(load.varies) if axis in tiled]
         if len(axes) > 1 and not usable_surface(load.tensor, load.indices, load.mask, axes, memory):
             return False
