@@ -228,13 +228,6 @@ def tiles_read(body: Iterable[Statement]) -> set[Tensor]:
     return {load.tensor for load in find(Load, *exprs) if load.tensor.space == "tile"}
 
 
-def tensors_of(kernel: Kernel) -> list[Tensor]:
-    """Those that it reads, and then those that it only writes."""
-    every = list(statements(kernel.body))
-    read = [load.tensor for load in find(Load, *(x for each in every for x in exprs_of(each)))]
-    return list(dict.fromkeys(read + [s.store.tensor for s in every if isinstance(s, Write)]))
-
-
 def without_dead_tiles(body: tuple[Statement, ...]) -> tuple[Statement, ...]:
     def prune(block: tuple[Statement, ...], read: set[Tensor]) -> tuple[Statement, ...]:
         return tuple(
