@@ -8,7 +8,7 @@ from itertools import count
 from typing import TypeAlias, TypeVar
 
 from ..errors import CompileError
-from ..ir.dtypes import I1, INDEX, DType
+from ..ir.dtypes import INDEX, DType
 from ..ir.expr import TRUE, Const, Expr, Load, Tensor, as_index
 from ..ir.program import Operation, define
 from ..ir.rewrite import find
@@ -25,9 +25,6 @@ C = TypeVar("C", bound=Converter)
 
 CONVERTERS: dict[str, Converter] = {}
 _OPERATION_LIMIT = 500_000
-
-# Marks a condition that only saves work: the program is as right if it is always true.
-HINT = "xeflash.hint"
 
 
 def converts(*names: str) -> Callable[[C], C]:
@@ -89,12 +86,7 @@ class Builder:
             if len(results) != len(node.results):
                 raise CompileError(f"{node.name} must have {len(results)} results here")
             for value, meaning in zip(node.results, results, strict=True):
-                self.bind(value, self._true(meaning) if HINT in node.attributes else meaning)
-
-    def _true(self, hint: Meaning) -> Meaning:
-        if isinstance(hint, View) or hint.dtype is not I1:
-            raise CompileError(f"only an operation that gives i1 can be an {HINT}")
-        return TRUE if isinstance(hint, Expr) else self.define(I1, hint.shape, lambda *_: TRUE)
+                self.bind(value, meaning)
 
     @contextmanager
     def at(self, node: Node) -> Iterator[None]:

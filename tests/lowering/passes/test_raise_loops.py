@@ -151,28 +151,27 @@ def test_overlapping_tiles_keep_their_order():
     assert find(Fold, *raised(function))
 
 
-@pytest.mark.parametrize(("attribute", "slots"), [("", 5), ("{xeflash.hint}", 1)])
-def test_a_vote_among_rows(attribute, slots):
-    function = read(f"""
+def test_a_vote_among_rows():
+    function = read("""
     !V = vector<4xf32>
-    func.func @f(%a: tensor<9x4xf32>, %first: !V) -> !V {{
+    func.func @f(%a: tensor<9x4xf32>, %first: !V) -> !V {
       %c0 = arith.constant 0 : index
       %c1 = arith.constant 1 : index
       %c9 = arith.constant 9 : index
       %zero = arith.constant 0.0 : f32
-      %r = scf.for %i = %c0 to %c9 step %c1 iter_args(%top = %first) -> !V {{
+      %r = scf.for %i = %c0 to %c9 step %c1 iter_args(%top = %first) -> !V {
         %row = vector.transfer_read %a[%i, %c0], %zero : tensor<9x4xf32>, !V
         %grown = arith.cmpf ogt, %row, %top : !V
-        %any = vector.reduction <or>, %grown {attribute} : vector<4xi1> into i1
-        %next = scf.if %any -> !V {{
+        %any = vector.reduction <or>, %grown : vector<4xi1> into i1
+        %next = scf.if %any -> !V {
           %raised = arith.maximumf %row, %top : !V
           scf.yield %raised : !V
-        }} else {{
+        } else {
           scf.yield %top : !V
-        }}
+        }
         scf.yield %next : !V
-      }}
+      }
       return %r : !V
-    }}""")
+    }""")
     (fold,) = find(Fold, *raised(function))
-    assert len(fold.carried) == slots
+    assert len(fold.carried) == 5
