@@ -58,6 +58,7 @@ def test_gpu_targets_through_both_libraries(version, extensions, target, reason,
         type=opencl_devices.cl.device_type.GPU,
         extensions=" ".join(extensions),
         get_info=lambda query: "SPIR-V_1.4",
+        compiler_available=True,
         **described,
     )
     attributes = {0x4250: packed(*version), 0x4251: 0xE20B}
@@ -99,13 +100,13 @@ def test_other_targets(traits, target, reason):
     assert chosen == target and reason in why
 
 
-def fake(spec, target, compute_units=1):
+def fake(spec, target, compute_units=1, extensions=BOTH | {"cl_intel_subgroups"}):
     return dataclasses.replace(
         find_device("sim:cpu"),
         spec=spec,
         target=target,
         reason="too old",
-        traits=Traits(spec.split(":")[1], BOTH),
+        traits=Traits(spec.split(":")[1], extensions),
         compute_units=compute_units,
     )
 
@@ -139,6 +140,16 @@ def test_selection(machine):
         find_device("opencl:gpu:3")
 
 
+def test_another_vendors_gpu_runs_only_when_it_is_named(machine):
+    machine.append(fake("opencl:gpu:0", "xe-lp", 512, extensions=frozenset()))
+    assert find_device().spec == "host"
+    with pytest.raises(Error, match="no device runs the target xe-lp"):
+        find_device("auto", "xe-lp")
+    assert find_device("opencl:gpu").target == "xe-lp"
+    machine.append(fake("opencl:gpu:1", "xe-lp"))
+    assert find_device().spec == find_device("opencl:gpu").spec == "opencl:gpu:1"
+
+
 @pytest.mark.parametrize(
     ("spec", "message"),
     [
@@ -163,7 +174,7 @@ def test_every_listed_spec_finds_its_device():
         if device.target:
             assert find_device(device.spec) == device
     assert find_device("opencl:cpu").vector_lanes in (4, 8, 16)
-    assert find_device("sycl:cpu").traits == find_device("opencl:cpu").traits
+    assert find_device("sycl:cpu").traits.extensions == find_device("opencl:cpu").traits.extensions
     with pytest.raises(Error, match="there is no device sycl:nonsense"):
         find_device("sycl:nonsense")
 

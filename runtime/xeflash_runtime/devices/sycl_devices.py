@@ -40,12 +40,12 @@ def traits_of(native: Any) -> Traits:
         else:
             same = (native.name, native.driver_version) == (twin.name, twin.driver_version)
         if same:
-            return dataclasses.replace(opencl_devices.traits_of(twin), takes_source=False)
+            return opencl_devices.traits_of(twin)
     return Traits("cpu" if native.is_cpu else "gpu", extensions=None)
 
 
 def _device(spec: str, native: Any) -> Device:
-    traits = traits_of(native)
+    traits = dataclasses.replace(traits_of(native), takes_source=False)
     return Device(
         spec,
         native.name.strip(),
