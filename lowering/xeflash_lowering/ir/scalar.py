@@ -112,8 +112,11 @@ def _exact_index(x: Expr) -> Expr | None:
         return Const(x.value, INDEX)
     if isinstance(x, Op) and x.name == "cast" and x.dtype is not I1:
         (source,) = x.children
-        if source.dtype is INDEX and (x.dtype.bits == 64 or index.fits(source, x.dtype.bits)):
-            return source
+        if source.dtype is not INDEX:
+            return None
+        # Products of sizes count elements, and so fit. A hash has large factors, and wraps.
+        counts = x.dtype.bits == 64 and all(abs(c) < 2**31 for c in index.terms(source).values())
+        return source if counts or index.fits(source, x.dtype.bits) else None
     return None
 
 

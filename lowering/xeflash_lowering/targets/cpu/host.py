@@ -26,6 +26,10 @@ from ...codegen.builder import (
 )
 from ...codegen.machine import Access, Machine
 from ...ir.dtypes import BF16
+from ...ir.kernel import Kernel
+from ...memory import Memory
+from ...passes.tiling.nest import Schedule
+from .halves import convert_halves
 from .machine import VectorMachine
 from .processor import Processor
 from .target import Cpu
@@ -63,6 +67,11 @@ class Host(Cpu):
             extensions=processor.features,
             backend=Backend(triple, "x86-64" if x86 else "", flags, processor.name, optimise=True),
         )
+
+    def lower(self, kernel: Kernel, schedule: Schedule, memory: Memory, general: bool) -> Kernel:
+        kernel = super().lower(kernel, schedule, memory, general)
+        lacks = "sse2" in self.extensions and "f16c" not in self.extensions
+        return convert_halves(kernel) if lacks else kernel
 
     def machine(self, module: ir.Module) -> Machine:
         return HostMachine(module, self)

@@ -14,9 +14,9 @@ from functools import partial, reduce
 
 from ...ir import index
 from ...ir.dtypes import I1, I32
-from ...ir.expr import Expr, Op
+from ...ir.expr import Expr, Op, Reduce
 from ...ir.kernel import For, Kernel, Layout, Let, Statement, let
-from ...ir.rewrite import rewrite
+from ...ir.rewrite import find, rewrite
 from ...ir.scalar import all_of, cast, conjuncts, op, select
 
 
@@ -26,8 +26,12 @@ def limit_rows(kernel: Kernel) -> Kernel:
         for each in body:
             if isinstance(each, For):
                 each = replace(each, body=block(each.body))
-            elif isinstance(each, Let) and len(each.axes) == 2 and each.axes[0] is kernel.rows:
-                each = replace(each, value=_with_limits(each, result))
+            elif isinstance(each, Let) and each.axes[:-1] == (kernel.rows,):
+                each = (
+                    each
+                    if find(Reduce, each.value)
+                    else replace(each, value=_with_limits(each, result))
+                )
             result.append(each)
         return tuple(result)
 

@@ -183,7 +183,7 @@ class _Stager:
         """Each work-item takes pieces that are whole runs of global memory."""
         (k, n), lanes = operand.tiles[0].axes, index.fixed(self.lane.extent)
         value = substitute(operand.value, {counter: step})
-        sources = [load for load in find(Load, value) if load.tensor.space == "global"]
+        sources = [load for load in find(Load, value) if {k, n} <= load.varies]
         along_k = any(k in x.varies for load in sources for x in load.indices[-1:])
         wide = RUN_BYTES // max((load.dtype.bytes for load in sources), default=4)
         together = (
