@@ -127,8 +127,12 @@ def contiguous(tensor: Tensor) -> tuple[Expr, ...]:
     return tuple(index.product(tensor.shape[n + 1 :]) for n in range(len(tensor.shape)))
 
 
+def bytes_of(tensor: Tensor) -> Expr:
+    return index.product(tensor.shape) * tensor.dtype.bytes
+
+
 def _lines(tensor: Tensor) -> Expr:
-    return index.ceil_divide(index.product(tensor.shape) * tensor.dtype.bytes, ALIGNMENT)
+    return index.ceil_divide(bytes_of(tensor), ALIGNMENT)
 
 
 def _spliced(operator: str, operand: Formula) -> tuple[Formula, ...]:

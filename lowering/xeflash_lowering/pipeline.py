@@ -121,7 +121,7 @@ class Compilation:
             kernel = match_operand_widths(kernel, self.target.matrix_types)
             nest = describe(kernel)
             busy = nest.tiles(self.target.schedule(nest, unsplit, general=False))
-            wanted = self.target.workers // max(busy, 1)
+            wanted = self.target.workers // busy if busy else 1
             length = nest.size(nest.long_axis)
             if first_softmax(kernel):
                 kernels += split_keys(kernel, min(wanted, length // _LEAST_KEYS_IN_A_PART))

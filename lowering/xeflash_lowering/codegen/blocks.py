@@ -57,8 +57,8 @@ class Blocks:
             height, top = op("max", height, 1), select(height > 0, top, 1)
         per_word = block.bytes // size
         operands = (box.width * size, height, pitch, box.x // per_word, top)
-        values = [self.scalars.integer(each, INT32) for each in operands]
-        return Region(base, *values[:3], (values[3], values[4]), (x // per_word, y))
+        width, rows, step, left, first = (self.scalars.integer(each, INT32) for each in operands)
+        return Region(base, width, rows, step, (left, first), (x // per_word, y))
 
 
 def _box(tensor: Tensor, indices: tuple[Expr, ...], mask: Expr, axes: tuple[Axis, ...]) -> Surface:

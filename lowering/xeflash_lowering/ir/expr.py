@@ -170,13 +170,13 @@ class Const(Expr):
 class Size(Expr):
     """A whole number below 2**31 that is known at launch, such as a dynamic dimension.
 
-    `typical` guides the choice of schedule. The code is right for any value.
+    `typical`, if known, guides the choice of schedule. The code is right for any value.
     """
 
     name: str
-    typical: int
+    typical: int | None
 
-    def __new__(cls, name: str, typical: int = 1024) -> Self:
+    def __new__(cls, name: str, typical: int | None = None) -> Self:
         return cls._new(INDEX, name=name, typical=typical)
 
     def _bind(self) -> None:

@@ -5,9 +5,11 @@ from collections.abc import Iterable
 
 from . import index
 from .dtypes import F32, HALVES
-from .expr import TRUE, Axis, Expr, Load, Op, Reduce, Size, Slot, Tensor, as_index
+from .expr import TRUE, ZERO, Axis, Expr, Load, Op, Reduce, Size, Tensor, as_index
 from .rewrite import Substitution, axes_in, find, rebuild, rewrite
 from .scalar import all_of, conjuncts, const, load, operands, select
+
+_UNKNOWN_SIZE = 1024
 
 
 def factors(x: Expr, depth: int = 4) -> list[Expr]:
@@ -88,13 +90,13 @@ class Chunks:
 
 def typical(size: Expr) -> int:
     """A likely value of an extent, to choose a schedule by."""
-    likely = {
-        symbol: as_index(symbol.typical if isinstance(symbol, Size) else 0)
-        for symbol in size.free
-        if not isinstance(symbol, Slot)
+    likely = {axis: ZERO for axis in axes_in(size.free)} | {
+        each: as_index(each.typical or _UNKNOWN_SIZE)
+        for each in size.free
+        if isinstance(each, Size)
     }
     value = index.static(Substitution(likely)(size))
-    return Size("unknown").typical if value is None else value
+    return _UNKNOWN_SIZE if value is None else value
 
 
 def is_exp(x: Expr) -> bool:

@@ -46,7 +46,7 @@ def _hoist(node: Expr) -> Expr | None:
     match node:
         case Op(name="mul", children=(Op(name="mul", children=(x, Const() as a)), Const() as b)):
             if isinstance(x, Reduce) and node.dtype.is_float and _moderate(a.value * b.value):
-                return x * (a.value * b.value)
+                return x * float(a.value * b.value)
         case Op(name="add", children=(Op(name="mul", children=(Reduce() as x, Const() as c)), y)):
             if node.dtype.is_float and not isinstance(y, Reduce):  # a scaled score and its bias
                 return op("fma", x, c, y)

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from ...ir.dtypes import DType
-from ...ir.expr import Axis, Expr, Fold, Load, Reduce
+from ...ir.expr import Axis, Expr, Fold, Load, Reduce, Size
 from ...ir.patterns import factors, is_contraction, narrow, typical
 from ...ir.program import Compute
 from ...ir.rewrite import axes_in, find, walk
@@ -36,8 +36,11 @@ class Nest:
     def size(self, axis: Axis | None) -> int:
         return 1 if axis is None else typical(axis.extent)
 
-    def tiles(self, schedule: "Schedule") -> int:
-        """How many workers the kernel keeps busy, at typical sizes."""
+    def tiles(self, schedule: "Schedule") -> int | None:
+        """How many workers the kernel keeps busy at typical sizes, if those are known."""
+        extents = (axis.extent for axis in self.compute.axes)
+        if any(size.typical is None for size in find(Size, *extents)):
+            return None
         sizes = {self.rows: schedule.rows, self.columns: schedule.columns}
         return math.prod(-(-self.size(axis) // sizes.get(axis, 1)) for axis in self.compute.axes)
 

@@ -22,6 +22,7 @@ from ...ir.kernel import (
 )
 from ...ir.program import Store
 from ...ir.rewrite import replacer
+from ...memory import bytes_of
 from .runs import RUN_BYTES
 
 
@@ -44,9 +45,7 @@ def park_operands(kernel: Kernel, lanes: int, depth: int) -> tuple[Kernel, int]:
             write = _park(statement, kernel.worker, lanes, depth)
             parked[statement] = write
             body.append(write)
-            total += (
-                index.fixed(index.product(write.store.tensor.shape)) * statement.tile.dtype.bytes
-            )
+            total += index.fixed(bytes_of(write.store.tensor))
     return replace(kernel, body=tuple(body)), total
 
 
@@ -57,7 +56,7 @@ def _park(tile: Let, worker: Axis, lanes: int, depth: int) -> Write:
     number = (k // depth * height + i) * together + k // lanes % together
     count = index.fixed(k.extent) // lanes * height
     run = math.gcd(count, RUN_BYTES // tile.tile.dtype.bytes)
-    shape = (worker.extent, count // run, lanes, run)
+    shape: list[Expr | int] = [worker.extent, count // run, lanes, run]
     tensor = Tensor("parked", tile.tile.dtype, tuple(map(as_index, shape)), "local")
     store = Store(tensor, (worker, number // run, k % lanes, number % run), tile.ref)
     return Write(tile.axes, store, Layout(k, run=run))

@@ -39,7 +39,7 @@ from ...ir.patterns import guard
 from ...ir.program import Store
 from ...ir.rewrite import find, replacer, substitute
 from ...ir.scalar import all_of, cast, op
-from ...memory import Memory
+from ...memory import Memory, bytes_of
 from .runs import RUN_BYTES, in_runs
 
 LOCAL_BYTES = 64 * 1024
@@ -85,35 +85,22 @@ class _Stager:
         return tuple(new for each in body for new in self._statement(each))
 
     def _statement(self, loop: Statement) -> list[Statement]:
-        if not isinstance(loop, For) or (
-            loop.counter.extent is ONE and tiles_read([replace(loop, body=(), carries=())])
-        ):
+        if not isinstance(loop, For):
+            return [loop]
+        once = loop.counter.extent is ONE
+        if once and find(Load, loop.stop):
             return [loop]  # a barrier cannot stand under a condition that a subgroup voted on
-        sources: dict[tuple[tuple[Axis, ...], Expr], list[tuple[Let, Expr]]] = {}
+        alike: dict[tuple[tuple[Axis, ...], Expr], list[Let]] = {}
         for tile, value in self._sources(loop):  # a steady step has a copy of each
-            sources.setdefault((tile.axes, value), []).append((tile, value))
-        shapes = [
-            (each[-1][0].tile.shape[1], _row_length(each[-1][0])) for each in sources.values()
-        ]
-        size = sum(
-            index.fixed(rows * length) * each[-1][1].dtype.bytes
-            for (rows, length), each in zip(shapes, sources.values(), strict=True)
-        )
-        if not sources or size > self.budget:
+            alike.setdefault((tile.axes, value), []).append(tile)
+        size = sum(index.fixed(bytes_of(_shared(tiles[0], 1))) for tiles in alike.values())
+        if not alike or size > self.budget:
             return [replace(loop, body=self.block(loop.body))]
         nested = any(isinstance(s, For) and s.counter.extent is not ONE for s in loop.body)
-        alternates = loop.counter.extent is not ONE and 2 * size * (1 + nested) <= self.budget
-        copies = 2 if alternates else 1
+        copies = 2 if not once and 2 * size * (1 + nested) <= self.budget else 1
         self.budget -= copies * size
         operands = [
-            _Operand(
-                [tile for tile, _ in each],
-                each[-1][1],
-                Tensor(
-                    "shared", each[-1][1].dtype, tuple(map(as_index, (copies, *shape))), "local"
-                ),
-            )
-            for shape, each in zip(shapes, sources.values(), strict=True)
+            _Operand(tiles, x, _shared(tiles[0], copies)) for (_, x), tiles in alike.items()
         ]
         return self._pipeline(replace(loop, body=self.block(loop.body)), operands, copies)
 
@@ -220,9 +207,10 @@ class _Stager:
         return loads, writes
 
 
-def _row_length(tile: Let) -> int:
-    """One run more than is needed, so that neighbouring lanes read different banks."""
-    return index.fixed(tile.tile.shape[0]) + RUN_BYTES // tile.tile.dtype.bytes
+def _shared(tile: Let, copies: int) -> Tensor:
+    """Its rows are a run longer than they need be, so that neighbouring lanes use other banks."""
+    (k, n), dtype = tile.tile.shape, tile.tile.dtype
+    return Tensor("shared", dtype, (as_index(copies), n, k + RUN_BYTES // dtype.bytes), "local")
 
 
 def _reading_shared(body: tuple[Statement, ...], reads: dict[Let, Let]) -> tuple[Statement, ...]:
