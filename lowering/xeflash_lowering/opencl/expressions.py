@@ -45,11 +45,13 @@ class Expressions:
     """
     Attributes:
         width: The work-items that share a tile.
+        zero: What the loops over a tile start from.
         arrays: The name and the strides of each tensor in memory.
     """
 
     def __init__(self, code: Code, width: int) -> None:
         self.code, self.width, self.lane = code, width, Axis("lane", width)
+        self.zero = "0"
         self.tiles: dict[Tensor, Tile] = {}
         self.arrays: dict[Tensor, tuple[str, Sequence[Expr]]] = {}
         self._names: dict[Expr, str] = {self.lane: "lane"}
@@ -72,7 +74,7 @@ class Expressions:
 
     @contextmanager
     def loop(self, name: str, count: int) -> Iterator[Expr]:
-        """Tiles stay in a subgroup's registers only if such loops are unrolled."""
+        """A lane's share of a tile stays in registers only if such loops are unrolled."""
         if count == 1:
             yield ZERO
             return
@@ -81,7 +83,7 @@ class Expressions:
         with self.code.scope():
             counter, name = Axis(name, count), self.code.fresh(name)
             self.bind(counter, name)
-            with self.code.braces(f"for (int {name} = 0; {name} < {count}; {name}++)"):
+            with self.code.braces(f"for (int {name} = {self.zero}; {name} < {count}; {name}++)"):
                 yield counter
 
     @contextmanager

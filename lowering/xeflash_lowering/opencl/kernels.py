@@ -3,7 +3,7 @@
 from ..codegen.emit import Signature
 from ..ir import index
 from ..ir.expr import ONE, ZERO, Axis, Size, Tensor
-from ..ir.kernel import Kernel
+from ..ir.kernel import Barrier, Kernel, statements
 from ..memory import Memory, contiguous
 from ..printer.modules import tensors_of
 from .arithmetic import stored
@@ -36,6 +36,11 @@ def print_kernel(
             elif tensor.space != "tile":
                 _reserve(scalars, tensor)
         _bind_grid(scalars, kernel)
+        if width == 1 and any(isinstance(each, Barrier) for each in statements(kernel.body)):
+            # In a kernel with barriers, PoCL adds more to each loop that all work-items are known
+            # to run alike, and can then take minutes to build it.
+            code.add("const int zero = get_local_id(1);")
+            scalars.zero = "zero"
         Statements(scalars).block(kernel.body)
     return "\n".join([*code.lines, ""])
 
