@@ -8,7 +8,7 @@ import math
 from dataclasses import replace
 
 from ...ir import index
-from ...ir.expr import ONE, ZERO, Axis, Tensor, as_index
+from ...ir.expr import ONE, ZERO, Axis, Expr, Tensor, as_index
 from ...ir.kernel import (
     For,
     Kernel,
