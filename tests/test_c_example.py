@@ -18,7 +18,7 @@ EXAMPLE = Path(__file__).parents[1] / "examples/launch.c"
 PROGRAM = """
 !x = tensor<?x3xf32>
 func.func @f(%x: !x) -> !x {
-  %w = arith.constant dense<[[1.0, 2.0, -3.0], [0.5, 0.0, 4.0], [7.0, -1.0, 0.25]]> : tensor<3x3xf32>
+  %w = arith.constant dense<[[1.0, 2.0, -3.0], [0.5, 0.0, 4.0], [7.0, 1.0, 0.5]]> : tensor<3x3xf32>
   %p = linalg.softmax dimension(0) ins(%x : !x) outs(%x : !x) -> !x
   %y = linalg.matmul ins(%p, %w : !x, tensor<3x3xf32>) outs(%x : !x) -> !x
   %z = linalg.softmax dimension(0) ins(%y : !x) outs(%x : !x) -> !x

@@ -7,10 +7,11 @@ import pytest
 from mlir_tools import mlir_verify
 from random_programs import Oracle
 from xeflash_lowering.ir.dtypes import DType
+from xeflash_lowering.ir.verify import verify_module
 from xeflash_lowering.pipeline import Compilation
 from xeflash_lowering.printer import print_function, print_module
 from xeflash_lowering.reader import read
-from xeflash_lowering.targets.registry import TARGETS
+from xeflash_lowering.targets.registry import TARGETS, find_target
 from xeflash_lowering.transforms import optimize, parse_passes
 from xeflash_runtime.simulator.decoder import decode, integer_constants
 
@@ -94,3 +95,21 @@ def test_a_fused_nest_compiles_again_to_one_kernel_with_dpas(form):
     Oracle(function).is_kept_by(again.tiled)
     assert len(again.lowered.launches) == 1
     assert (8, 16, 16) in printed_shapes(print_module(again.lowered))
+
+
+@pytest.mark.parametrize(
+    ("target", "present", "absent"),
+    [
+        ("xe2", ["scf.while", "xegpu.prefetch_nd"], "gpu.barrier"),
+        ("xe-hpg", ["gpu.barrier", "workgroup(", "lane_layout = [1, 8]"], "xegpu.load_nd"),
+        ("xe-lp", ["gpu.barrier", "workgroup(", "vector.contract"], "xegpu.dpas"),
+        ("host", ["func.func"], "gpu."),
+    ],
+)
+@pytest.mark.parametrize(("dtype", "queries"), [("f16", 200), ("bf16", 1), ("f32", 40)])
+def test_each_target_prints_its_own_statements(target, present, absent, dtype, queries):
+    lowered = Compilation(attention(dtype, queries), find_target(target)).lowered
+    verify_module(lowered)
+    mlir_verify(text := print_module(lowered))
+    assert absent not in text
+    assert dtype != "f16" or all(each in text for each in present)
