@@ -59,6 +59,8 @@ class Statements:
         if layout.block:
             assert isinstance(x, Load)
             blocks.load(scalars, tile, x, layout.block)
+        elif layout.run > 1 and scalars.width > 1:
+            self._load_in_runs(tile, x, layout.run)
         elif layout.matrix and (parts := contraction(x)):
             self._assign(tile, parts.accumulator, layout.lanes)
             if scalars.width > 1:
@@ -72,6 +74,26 @@ class Statements:
                 self._across_lanes(tile, x)
         else:
             self._assign(tile, x, layout.lanes)
+
+    def _load_in_runs(self, tile: Tile, value: Expr, run: int) -> None:
+        """Each element comes out of a load of its whole run. Once unrolled, equal loads merge."""
+        scalars = self.scalars
+        with scalars.over(tile.axes, tile.lanes) as place:
+            load, target = place(value), scalars.target(tile, place)
+            if not isinstance(load, Load):  # its mask has turned out false
+                self.code.add(f"{target} = 0;")
+                return
+            *outer, last = load.indices
+            start = scalars.position(load.tensor, [*outer, last // run * run])
+            at, position, mask = scalars.texts(start, last % run, load.mask)
+            space, words = load.tensor.space, run * load.dtype.bytes // 4
+            # Element 0 can always be read, which spares a masked load its branch.
+            at = at if load.mask is TRUE else f"({mask} ? {at} : 0)"
+            pointer = f"({space} uint *)({scalars.arrays[load.tensor][0]} + {at})"
+            whole = f"vload{words}(0, {pointer})" if words > 1 else f"*{pointer}"
+            element = f"as_{arithmetic.TYPES[load.dtype]}{run}({whole})[{bare(position)}]"
+            element = element if load.mask is TRUE else f"{mask} ? {element} : 0"
+            self.code.add(f"{target} = {element};")
 
     def _across_lanes(self, tile: Tile, x: Reduce) -> None:
         scalars = self.scalars
