@@ -85,6 +85,7 @@ def convert(machine: Machine, name: str, value: Value, source: DType, target: DT
     if source.is_float:
         return builder.fcmp_unordered("!=", value, constant(0, value))
     if target.is_float:
+        value = builder.resize(value, INT32) if source is I1 else value
         return (builder.sitofp if signed else builder.uitofp)(value, result)
     return builder.resize(value, element_type(target), signed)
 

@@ -131,7 +131,10 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         have, target = scalar_type(value).width, shaped(element, value)
         if have >= element.width:
             return value if have == element.width else self.trunc(value, target)
-        return self.sext(value, target) if signed and have > 1 else self.zext(value, target)
+        if have == 1:  # the SPIR-V back end cannot extend a vector of booleans
+            one, zero = (target([n] * target.count if is_vector(value) else n) for n in (1, 0))
+            return self.select(value, one, zero)
+        return (self.sext if signed else self.zext)(value, target)
 
     def merge(self, *sources: tuple[Any, Sequence[Value]]) -> list[Value]:
         """One phi for each value that every source block gives."""

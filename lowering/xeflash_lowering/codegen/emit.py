@@ -6,8 +6,8 @@ once for each register.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cache, partial
 
 from xeflash_runtime.artifact import WORKSPACE
 
@@ -26,6 +26,7 @@ from ..ir.kernel import (
     Write,
     contraction,
     exprs_of,
+    matrix_products,
     statements,
     tiles_read,
 )
@@ -37,7 +38,7 @@ from .blocks import Blocks
 from .builder import INT8, INT32, INT64, Value, element_type
 from .expressions import Expressions, run_start
 from .machine import Machine
-from .matrix import multiply
+from .matrix import Product, multiply
 from .registers import Point, Registers, points
 
 
@@ -87,6 +88,10 @@ class _Emitter:
             t for t, placement in placed.items() if placement.buffer in written
         }
         self.blocks = Blocks(self.scalars)
+        # A product that another starts from goes along with it, so each operand is soon dead.
+        starts = (parts.accumulator for parts in matrix_products(kernel.body))
+        self.chained = {start.tensor for start in starts if isinstance(start, Load)}
+        self.products: dict[Expr, Product] = {}
         self.registers: dict[Tensor, Registers] = {}
         for quantity, value in zip(quantities, values[len(buffers) :], strict=True):
             self.scalars.bind(quantity, value)
@@ -113,6 +118,8 @@ class _Emitter:
         in_loops |= {load.tensor for load in find(Load, *updates)}
         for statement in body:
             self.scalars.forget_scratch()
+            if isinstance(statement, For):  # a chain of products stays within its block
+                self.products.clear()
             match statement:
                 case Let():
                     self._let(statement, lazily=statement.tile not in in_loops)
@@ -158,12 +165,9 @@ class _Emitter:
             assert isinstance(let.value, Load)
             registers = self.blocks.load(let.value, let.axes, layout)
         elif layout.matrix is not None:
-            parts = contraction(let.value)
-            assert parts is not None
-            start = partial(self._evaluate, let.axes, layout.lanes, parts.accumulator)
-            left, right = self.registers[parts.left.tensor], self.registers[parts.right.tensor]
-            totals = multiply(self.machine, let, parts.left.dtype, start, left, right)
-            registers = Registers(let.axes, layout.lanes, totals.__getitem__)
+            totals = cache(partial(multiply, self.machine, let, self._product(let, layout)))
+            registers = Registers(let.axes, layout.lanes, lambda point: totals()[point])
+            lazily = lazily and let.tile in self.chained
         elif isinstance(let.value, Reduce):
             reduce = partial(self._reduce, let.axes, layout.lanes, let.value)
             registers, lazily = Registers(let.axes, layout.lanes, reduce), False
@@ -172,6 +176,18 @@ class _Emitter:
             for point in points(let.axes, layout.lanes, self.machine.lanes):
                 registers.force(point)
         self._define(let.tile, registers)
+
+    def _product(self, let: Let, layout: Layout) -> Product:
+        parts = contraction(let.value)
+        assert parts is not None
+        pairs = ((self.registers[parts.left.tensor], self.registers[parts.right.tensor]),)
+        start = partial(self._evaluate, let.axes, layout.lanes, parts.accumulator)
+        product = Product(parts.axis, parts.left.dtype, start, pairs)
+        earlier = self.products.get(parts.accumulator)
+        if earlier and (earlier.axis, earlier.dtype) == (product.axis, product.dtype):
+            product = replace(earlier, pairs=earlier.pairs + pairs)
+        self.products[let.ref] = product
+        return product
 
     def _reduce(self, axes: tuple[Axis, ...], lanes: Axis | None, x: Reduce, point: Point) -> Value:
         combine = partial(self.scalars.apply, x.kind, x)
@@ -261,6 +277,7 @@ class _Emitter:
             self.scalars.bind(loop.counter, running.counter)
             define(lambda carry: carry.tile, running.values)
             self.block(loop.body)
+            self.products.clear()
             self.scalars.forget_scratch()
             running.values = evaluate(lambda carry: carry.update)
             if loop.following is not None:

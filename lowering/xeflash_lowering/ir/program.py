@@ -76,6 +76,7 @@ class Compute(_Located):
     axes: tuple[Axis, ...]
     stores: tuple[Store, ...]
     tiling: Tiling | None = None
+    untiled: tuple[Axis, ...] = ()  # axes that exist to make more workers
     reason: str = ""  # why fusion left this a kernel of its own
 
     def map(self, change: Callable[[Expr], Expr]) -> Compute:

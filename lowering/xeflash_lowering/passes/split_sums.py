@@ -39,7 +39,9 @@ class Parts:
     def kernels(self, compute: Compute, merged: dict[Expr, Expr], reason: str) -> list[Compute]:
         used = frozenset().union(*(store.value.free for store in self.stores))
         axes = (*(axis for axis in compute.axes if axis in used), self.part)
-        first = Compute(axes, tuple(self.stores), reason=reason, location=compute.location)
+        first = Compute(
+            axes, tuple(self.stores), untiled=(self.part,), reason=reason, location=compute.location
+        )
         return [first, compute.map(replacer(merged))]
 
 

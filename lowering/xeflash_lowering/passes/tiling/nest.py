@@ -77,7 +77,7 @@ class Schedule:
 def describe(compute: Compute) -> Nest:
     reductions = find(Reduce, *compute.exprs)
     fixed = frozenset().union(*(limit.varies for limit in loop_limits(*compute.exprs)))
-    candidates = [axis for axis in compute.axes if axis not in fixed]
+    candidates = [axis for axis in compute.axes if axis not in {*fixed, *compute.untiled}]
     contractions = tuple(each for each in reductions if is_contraction(each))
     inner = set(walk(*(each.body for each in reductions)))
     chained = any(each in inner for each in contractions)

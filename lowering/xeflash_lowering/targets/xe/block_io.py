@@ -118,21 +118,25 @@ def _load_block(box: Surface, lanes: Axis | None, right_operand: bool) -> Block 
 def add_prefetches(kernel: Kernel) -> Kernel:
     """Each loop asks for its tiles some steps ahead. Workers share the asking for a shared tile."""
 
-    def block(body: tuple[Statement, ...]) -> tuple[Statement, ...]:
+    def asking(loop: For, *steps: Expr) -> list[Statement]:
+        streams = [each for each in lets_of_step(loop.body) if _streams(each, loop.counter)]
+        return [_prefetch(each, loop.counter, t, kernel.worker) for t in steps for each in streams]
+
+    def block(body: tuple[Statement, ...], started: bool) -> tuple[Statement, ...]:
         result: list[Statement] = []
         for loop in body:
-            if not isinstance(loop, For):
-                result.append(loop)
-                continue
-            streams = [s for s in lets_of_step(loop.body) if _streams(s, loop.counter)]
-            ahead = [
-                _prefetch(s, loop.counter, loop.counter + _STEPS_AHEAD, kernel.worker)
-                for s in streams
-            ]
-            result.append(replace(loop, body=(*ahead, *block(loop.body))))
+            if isinstance(loop, For):
+                # A full step is short of registers, and leaves the asking to the steady steps.
+                full = any(isinstance(x, For) and x.counter.extent is not ONE for x in loop.body)
+                full = full and loop.following is not None
+                first = (loop.start + n for n in range(1, _STEPS_AHEAD + full))
+                result += [] if started else asking(loop, *first)
+                ahead = [] if full else asking(loop, loop.counter + _STEPS_AHEAD)
+                loop = replace(loop, body=(*ahead, *block(loop.body, started=full)))
+            result.append(loop)
         return tuple(result)
 
-    return replace(kernel, body=block(kernel.body))
+    return replace(kernel, body=block(kernel.body, started=False))
 
 
 def _box_of(statement: Let) -> Surface | None:

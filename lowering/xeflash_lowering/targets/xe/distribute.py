@@ -1,6 +1,8 @@
 """Deal a work-group's rows out to its subgroups.
 
-    s[i < 128, j] = q[128*I + i] · k[j]     becomes     s[i < 8, j] = q[128*I + 8*subgroup + i] · k[j]
+    s[i < 128, j] = q[128*I + i] · k[j]
+becomes
+    s[i < 8, j]   = q[128*I + 8*subgroup + i] · k[j]
 
 Loop bounds were worked out for the whole tile, so all subgroups take the same steps and can meet
 at barriers. Only a vote over the rows now differs between them.

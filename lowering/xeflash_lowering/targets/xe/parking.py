@@ -34,7 +34,7 @@ def park_operands(kernel: Kernel, lanes: int, depth: int) -> tuple[Kernel, int]:
     total, lefts = 0, {parts.left.tensor for parts in matrix_products(kernel.body)}
     for at, statement in enumerate(kernel.body):
         if isinstance(statement, For):
-            body.append(_unpark(statement, parked))
+            body += _unpark((statement,), parked)
             continue
         body.append(statement)
         loops = (each for each in kernel.body[at:] if isinstance(each, For))
@@ -62,25 +62,17 @@ def _park(tile: Let, worker: Axis, lanes: int, depth: int) -> Write:
     return Write(tile.axes, store, Layout(k, run=run))
 
 
-def _unpark(loop: For, parked: dict[Let, Write]) -> For:
-    read = tiles_read(loop.body)
-    fresh = {
-        old: Let(replace(old.tile), old.axes, write.store.tensor[write.store.indices], write.layout)
-        for old, write in parked.items()
-        if old.tile in read
-    }
-    body = map_exprs(loop.body, replacer({old.ref: new.ref for old, new in fresh.items()}))
-    return replace(loop, body=_defining(body, list(fresh.values())))
-
-
-def _defining(body: tuple[Statement, ...], tiles: list[Let]) -> tuple[Statement, ...]:
-    """Puts each definition just before the contraction that reads it."""
-    result = list(body)
-    for tile in tiles:
-        at = next(n for n, each in enumerate(result) if tile.tile in tiles_read([each]))
-        user = result[at]
-        if isinstance(user, For):
-            result[at] = replace(user, body=_defining(user.body, [tile]))
-        else:
-            result.insert(at, tile)
+def _unpark(body: tuple[Statement, ...], parked: dict[Let, Write]) -> tuple[Statement, ...]:
+    """Reads each parked tile back just before every statement that uses it."""
+    result: list[Statement] = []
+    for statement in body:
+        if isinstance(statement, For):
+            result.append(replace(statement, body=_unpark(statement.body, parked)))
+            continue
+        for old, write in parked.items():
+            if old.tile in tiles_read([statement]):
+                place = write.store.tensor[write.store.indices]
+                result.append(new := Let(replace(old.tile), old.axes, place, write.layout))
+                (statement,) = map_exprs([statement], replacer({old.ref: new.ref}))
+        result.append(statement)
     return tuple(result)

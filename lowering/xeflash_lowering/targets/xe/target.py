@@ -24,6 +24,7 @@ from .defer_shuffles import defer_shuffles
 from .layouts import assign_layouts
 from .machine import XeMachine
 from .pack_rows import pack_rows
+from .reloading import reload_operands
 from .row_limits import limit_rows
 from .split_floats import split_floats
 
@@ -65,7 +66,8 @@ class Xe(Target):
         if general or not narrow or not longest:
             # Addresses, or the pieces of an f32, take the registers that a larger tile would need.
             width = even_tile(columns, 128 if nest.chained else 64, LANES)
-            return Schedule(power_of_two(rows, 8), width, 16, 16, 16, LANES, reload=True)
+            most = 16 if longest and not general and width <= 64 else 8
+            return Schedule(power_of_two(rows, most), width, 16, 16, 16, LANES, reload=True)
         if not nest.chained:
             return Schedule(
                 power_of_two(rows, 32), even_tile(columns, 64, LANES), 32, 32, 32, LANES
@@ -85,7 +87,7 @@ class Xe(Target):
         kernel = defer_shuffles(split_floats(assign_layouts(kernel, LANES)), LANES)
         kernel = add_steady_loops(kernel, schedule.speculates, peels=not general)
         kernel = pack_rows(limit_rows(kernel), LANES)
-        return kernel if general else add_prefetches(use_blocks(kernel, memory))
+        return kernel if general else add_prefetches(reload_operands(use_blocks(kernel, memory)))
 
 
 def _all_in_blocks(nest: Nest, step: int, memory: Memory) -> bool:
