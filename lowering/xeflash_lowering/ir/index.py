@@ -142,6 +142,12 @@ def at_least_zero(x: Expr) -> Expr:
     """The one form that every inequality between indices takes."""
     if nonnegative(x):
         return TRUE
+    for monomial, factor in terms(x).items():
+        match monomial:  # |i - j| <= w is two affine conditions
+            case (Op(name="max", children=(a, b)) as size,) if factor < 0 and a is -b:
+                return at_least_zero(x + (a - size) * factor) & at_least_zero(
+                    x + (b - size) * factor
+                )
     return FALSE if nonnegative(-1 - x) else Op("le", (ZERO, x), I1)
 
 

@@ -10,7 +10,7 @@ And the safe softmax's `all(j) s == -inf` becomes `max(j) s == -inf`, which is a
 import math
 
 from ...ir import index
-from ...ir.dtypes import I1
+from ...ir.dtypes import F32, I1, INDEX
 from ...ir.expr import FALSE, TRUE, ZERO, Axis, Const, Expr, Op, Reduce
 from ...ir.program import Compute
 from ...ir.rewrite import rebuild, replacer, rewrite, rewriter, substitute, walk
@@ -64,16 +64,26 @@ def _masked(score: Expr, axis: Axis) -> Expr:
 
 def _choose_constants(node: Expr) -> Expr | None:
     """Does arithmetic on a choice between constants at compile time."""
-    if not isinstance(node, Op) or not node.dtype.is_float or node.name == "select":
+    if not isinstance(node, Op) or node.name == "select":
         return None
     if node.name == "cast" and node.children[0].dtype is I1:
         return select(node.children[0], const(1, node.dtype), 0)
+    if node.name in ("lt", "le") and all(positions := [_position(x) for x in node.children]):
+        return op(node.name, *filter(None, positions))
     if not all(map(_is_choice, node.children)):
         return None
     at, choice = next((n, x) for n, x in enumerate(node.children) if not isinstance(x, Const))
     condition, *sides = choice.children
     results = (rebuild(node, [*node.children[:at], x, *node.children[at + 1 :]]) for x in sides)
     return select(condition, *(rewrite(result, _choose_constants) for result in results))
+
+
+def _position(x: Expr) -> Expr | None:
+    """The index that a float was made from, if it holds it exactly."""
+    if x.dtype is not F32:
+        return None
+    sources = [each for each in operands(x, "cast") if each.dtype is INDEX]
+    return sources[0] if sources and index.fits(sources[0], 24) else None
 
 
 def _is_choice(x: Expr, depth: int = 3) -> bool:
@@ -90,6 +100,8 @@ def _separate(x: Expr, floor: float) -> tuple[Expr, Expr]:
             (first, a), (second, b) = _separate(chosen, floor), _separate(otherwise, floor)
             value = b if first is FALSE else a if second is FALSE else _either(condition, a, b)
             return select(condition, first, second), value
+        case Op(name="sub", children=(left, right)) if _is_choice(right):
+            return _separate(left + rewrite(-right, _choose_constants), floor)
         case Op(name="add", children=(left, right)):
             (first, a), (second, b) = _separate(left, floor), _separate(right, floor)
             return first & second, b if is_const(a, 0) else a if is_const(b, 0) else a + b
