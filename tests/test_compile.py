@@ -180,3 +180,14 @@ def test_a_plain_sum_under_an_index_mask(device):
     lower = w.each(lambda x: x.where(w.index(1) <= w.index(0), 0), w.argument(9, 40))
     program = compile_for(device, w.finish(w.reduce("add", lower)))
     np.testing.assert_array_equal(program(np.ones((9, 40), "f4")), np.arange(1, 10))
+
+
+@pytest.mark.parametrize("device", ["sim:xe-hpg", "sim:xe-lp"])
+def test_statistics_down_a_dynamic_number_of_rows(device):
+    w = Writer()
+    dots = w.contract("ik,kj->ij", w.argument("n", 17), w.argument(17, 40))
+    bias = w.argument("n", 40, dtype="f16")
+    p = w.softmax(w.each(lambda s, b: (b.to("f32") + s) * 0.25, dots, bias), axis=0)
+    text = w.finish(p, p)
+    oracle = Oracle(read(text))
+    oracle.agrees_with(compile_for(device, text)(*oracle.inputs))

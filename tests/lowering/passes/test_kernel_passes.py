@@ -129,6 +129,8 @@ def test_weights_are_rounded_only_for_a_matrix_unit_and_a_narrow_result(result, 
         lambda s, keep: select(keep, s, -2.4e38),
         lambda s, keep: select(~keep, const(-math.inf, F32), s),
         lambda s, keep: s + cast(~keep, F32) * -3.4e38,
+        lambda s, keep: s - select(keep, const(0, F32), 3e38),
+        lambda s, keep: select(op("eq", select(keep, const(1, F32), 0), 0), -math.inf, s),
     ],
 )
 def test_spellings_of_a_causal_mask_become_one(masked):
