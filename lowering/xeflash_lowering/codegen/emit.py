@@ -191,6 +191,10 @@ class _Emitter:
 
     def _reduce(self, axes: tuple[Axis, ...], lanes: Axis | None, x: Reduce, point: Point) -> Value:
         combine = partial(self.scalars.apply, x.kind, x)
+        source = self.registers.get(x.body.tensor) if isinstance(x.body, Load) else None
+        if source and source.lanes is x.axis and source.axes == (lanes, x.axis):
+            rows = [source.at(each) for each in points(source.axes, x.axis, self.machine.lanes)]
+            return self.machine.across_each(rows, combine)
         values = [
             self._evaluate((*axes, x.axis), lanes, x.body, point + step)
             for step in points([x.axis], lanes, self.machine.lanes)
@@ -238,9 +242,10 @@ class _Emitter:
         if prefetch.layout.block is not None:
             self.blocks.prefetch(prefetch)
             return
-        for point in points(prefetch.axes, None, 1):
-            indices = [self._at(prefetch.axes, None, point, x) for x in prefetch.load.indices]
-            self.machine.prefetch(self.scalars.access(prefetch.load.tensor, indices, TRUE).pointer)
+        load, line = prefetch.load, 64 // prefetch.load.dtype.bytes
+        for point in points(prefetch.axes, prefetch.layout.lanes, line):
+            indices = [self._at(prefetch.axes, None, point, x) for x in load.indices]
+            self.machine.prefetch(self.scalars.access(load.tensor, indices, TRUE).pointer)
 
     def _loop(self, loop: For) -> None:
         layouts = {carry: carry.layout or Layout() for carry in loop.carries}

@@ -144,6 +144,12 @@ class Machine(ABC):
     def transpose(self, registers: Sequence[Value]) -> list[Value]:
         raise NotImplementedError
 
+    def across_each(
+        self, registers: Sequence[Value], combine: Callable[[Value, Value], Value]
+    ) -> Value:
+        """Lane n gets the reduction of register n."""
+        raise NotImplementedError
+
     def round_pair(self, low: Value, high: Value) -> Value:
         raise NotImplementedError
 

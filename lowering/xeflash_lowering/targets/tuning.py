@@ -9,9 +9,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import TypeAlias
 
-from ..ir.dtypes import I1
 from ..ir.expr import Load
-from ..ir.rewrite import find, walk
+from ..ir.rewrite import find
 from ..passes.tiling.nest import Nest, Schedule
 from .base import Target, even_tile, round_up
 from .cpu.target import Cpu
@@ -30,13 +29,10 @@ def signature(nest: Nest) -> str:
     depths = "x".join(str(nest.size(each.axis)) for each in nest.contractions)
     others = math.prod(nest.size(x) for x in compute.axes if x not in (nest.rows, nest.columns))
     read = {load.tensor for load in find(Load, *compute.exprs)}
-    banded = nest.chained and any(
-        x.dtype is I1 and {nest.rows, nest.long_axis} <= x.varies for x in walk(*compute.exprs)
-    )
     return (
         f"{others} of {nest.size(nest.rows)}x{nest.size(nest.columns)} over {depths}, "
         f"{' '.join(sorted(str(tensor.dtype) for tensor in read))} to "
-        f"{' '.join(str(store.tensor.dtype) for store in compute.stores)}{', masked' * banded}"
+        f"{' '.join(str(store.tensor.dtype) for store in compute.stores)}{', masked' * nest.banded}"
     )
 
 

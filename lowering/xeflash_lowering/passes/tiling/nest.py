@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from ...ir.dtypes import DType
+from ...ir.dtypes import I1, DType
 from ...ir.expr import Axis, Expr, Fold, Load, Reduce, Size
 from ...ir.patterns import factors, is_contraction, narrow, typical
 from ...ir.program import Compute
@@ -32,6 +32,18 @@ class Nest:
     @property
     def operand_types(self) -> set[DType]:
         return {narrow(x).dtype for each in self.contractions for x in factors(each.body)}
+
+    @property
+    def banded(self) -> bool:
+        """Whether a condition ties the rows to the long axis, as a causal mask does."""
+        conditions = (x for x in walk(*self.compute.exprs) if x.dtype is I1)
+        return self.chained and any({self.rows, self.long_axis} <= x.varies for x in conditions)
+
+    @property
+    def gathers(self) -> bool:
+        """Whether data decides where the long axis leads, as a table of pages does."""
+        indices = (x for load in find(Load, *self.contractions) for x in load.indices)
+        return any(self.long_axis in load.varies for load in find(Load, *indices))
 
     def size(self, axis: Axis | None) -> int:
         return 1 if axis is None else typical(axis.extent)

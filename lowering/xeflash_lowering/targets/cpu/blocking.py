@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ...ir import index
-from ...ir.expr import TRUE, Axis, Expr, Load, Op, Reduce, Tensor
+from ...ir.expr import ONE, TRUE, Axis, Expr, Load, Op, Reduce, Tensor
 from ...ir.kernel import (
     Carry,
     For,
@@ -140,6 +140,8 @@ class _Blocker:
             return False
         for product in self.products.get(statement.tile, []):
             lanes = self._lanes(product.axes)
+            if lanes in statement.axes and self._by_dots(product, value):
+                continue
             trimmed = {a: self.loops.trimmed(a) for a in statement.axes if a is not lanes}
             masks = (load.mask for load in find(Load, substitute(self._resolved(value), trimmed)))
             if any(mask is not TRUE for mask in masks):
@@ -151,6 +153,15 @@ class _Blocker:
             elif not all(runs_along(x, lanes) for x in reads) or self._rereads(product, lanes):
                 return False
         return True
+
+    def _by_dots(self, product: Let, right: Expr) -> bool:
+        """Whether few rows meet an operand that lies along the sum, as keys do in decoding."""
+        parts = contraction(product.value)
+        assert parts is not None
+        if self.wide is not None or index.fixed(parts.axis.extent) % self.loops.width:
+            return False
+        reads = [read for read in reads_in(right) if parts.axis in read.varies]
+        return is_loaded(right) and all(runs_along(read, parts.axis) for read in reads)
 
     def _rereads(self, product: Let, lanes: Axis) -> bool:
         """Whether the operand that lies along the lanes is read for several blocks of rows."""
@@ -200,7 +211,10 @@ class _Blocker:
         spare = spare - {parts.left.tensor, parts.right.tensor}
         buffer = self._buffer(statement.tile, statement.axes, lanes, parts.accumulator, spare)
         step = Op(parts.step, (left, right, start), start.dtype)
-        return self.loops.contraction(_job(buffer, step, lanes), parts.axis)
+        emit = (
+            self.loops.dot_products if self._by_dots(statement, right) else self.loops.contraction
+        )
+        return emit(_job(buffer, step, lanes), parts.axis)
 
     def _joins(self, job: Job, group: list[Job]) -> bool:
         """Whether one loop nest can do `job` too, which may not need the totals of the others."""
@@ -225,11 +239,14 @@ class _Blocker:
             buffer = self._buffer(carry.tile, carry.axes, lanes, carry.init, spare - busy)
             if init is not buffer.ref:
                 result += self.loops.elementwise([_job(buffer, init, lanes)])
-        outer_counts = dict(self.loops.counts)
+        outer = self.loops
+        self.loops = replace(
+            outer, stepping=outer.stepping if loop.counter.extent is ONE else loop.counter
+        )
         if loop.span is not None:
             self.loops.trim(loop.span[0], self._resolved(loop.span[1]))
         body = self.block(loop.body, loop.carries, {carry.tile for carry in loop.carries})
-        self.loops.counts = outer_counts
+        self.loops = outer
         for carry in loop.carries:
             self._place(carry.result, carry.axes, self.buffers[carry.tile])
         following = loop.following and self._resolved(loop.following)

@@ -132,8 +132,8 @@ class HostMachine(VectorMachine):
         )
 
     def prefetch(self, pointer: Value) -> None:
-        read, second_level, data = INT32(0), INT32(2), INT32(1)
-        self.builder.invoke_named("llvm.prefetch.p0", VOID, pointer, read, second_level, data)
+        read, first_level, data = INT32(0), INT32(3), INT32(1)
+        self.builder.invoke_named("llvm.prefetch.p0", VOID, pointer, read, first_level, data)
 
     def load(self, access: Access) -> Value:
         if not access.varying:

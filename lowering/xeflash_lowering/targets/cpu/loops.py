@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from ...ir import index
-from ...ir.expr import ZERO, Axis, Expr, Load, Reduce
-from ...ir.kernel import Carry, For, Layout, Statement, Write, let, new_tile
+from ...ir.expr import ZERO, Axis, Expr, Load, Reduce, Tensor
+from ...ir.kernel import Carry, For, Layout, Prefetch, Statement, Write, let, new_tile
 from ...ir.program import Store
 from ...ir.rewrite import Substitution, find, rebuild, replacer, substitute
-from ...ir.scalar import identity, op
+from ...ir.scalar import const, identity, op
 from .buffers import reads_in, runs_along
 
 Place = dict[Axis, Expr]
@@ -44,6 +44,8 @@ class Loops:
         width: Lanes in a register.
         accumulators: Registers that a contraction may sum in.
         counts: How much of each trimmed axis matters in the current step.
+        prefetches: Each vector load from global memory asks for what the next step will load.
+        stepping: The counter of those steps.
         halves: The axis of pairs that goes with an axis: see `pair_operands`.
     """
 
@@ -51,6 +53,8 @@ class Loops:
     accumulators: int
     counts: dict[Axis, Expr] = field(default_factory=dict)
     halves: dict[Axis, Axis] = field(default_factory=dict)
+    prefetches: bool = False
+    stepping: Axis | None = None
 
     def trim(self, axis: Axis, count: Expr) -> None:
         counts = {axis: count}
@@ -62,6 +66,22 @@ class Loops:
     def stretch(self) -> int:
         """The most lanes that are worked on at once."""
         return self.width * (4 if self.accumulators >= 16 else 2)
+
+    def ahead(self, axes: tuple[Axis, ...], value: Expr, layout: Layout) -> list[Statement]:
+        """Beside the loads, so that memory is busy all the time and not in bursts."""
+        step = self.stepping
+        if step is None or not self.prefetches:
+            return []
+        return [
+            Prefetch(
+                tuple(axis for axis in axes if axis in load.varies),
+                Load(load.tensor, (substitute(x, {step: step + 1}) for x in load.indices)),
+                layout,
+            )
+            for load in find(Load, value)
+            if load.tensor.space == "global" and {step, layout.lanes} <= load.varies
+            if all(step not in x.varies for x in find(Load, *load.indices))
+        ]
 
     def trimmed(self, axis: Axis) -> Axis:
         """An axis that ends with the points that matter, which makes their masks true."""
@@ -154,6 +174,7 @@ class Loops:
             turned = replacer({each.value: each.ref for each in lets.values()})
             store = job.store.map(at)
             return [
+                *(x for each in lets.values() for x in self.ahead(axes, each.value, _along(down))),
                 *lets.values(),
                 Write(axes, replace(store, value=turned(store.value)), _along(across)),
             ]
@@ -184,14 +205,15 @@ class Loops:
             carry = Carry(total, axes, at(start), update, replace(total), layout)
             store = replace(job.store, value=start).map(at)
             return [
-                For(step, ZERO, step.extent, (), (carry,)),
+                For(step, ZERO, step.extent, tuple(self.ahead(axes, update, layout)), (carry,)),
                 Write(axes, replace(store, value=carry.result[axes]), layout),
             ]
 
         other = next((each for each in job.axes if each is not job.lanes), None)
         rows = 1 if other is None else index.fixed(other.extent)
-        # A few rows take more lanes at a time, to keep as many sums in flight.
-        stretch = max(self.stretch, self.width * min(8, self.accumulators // rows))
+        # A few rows take the operand a whole row at a time, which reads memory in order.
+        few = rows <= self.accumulators // 3
+        stretch = self.width * (self.accumulators // 3) if few else self.stretch
 
         def stripe(across: tuple[Axis, ...], outer: Place) -> list[Statement]:
             height = min(self.accumulators // -(-index.fixed(across[0].extent) // self.width), 12)
@@ -200,6 +222,48 @@ class Loops:
             )
 
         return self.blocks(job.lanes, stretch, stripe)
+
+    def dot_products(self, job: Job, axis: Axis) -> list[Statement]:
+        """A contraction whose operands both run along the sum, which therefore takes the lanes.
+
+        Each result's lanes are added up afterwards, a register of results at a time.
+        """
+        assert job.lanes is not None
+        *factors, start = job.store.value.children
+        rows = tuple(each for each in job.axes if each is not job.lanes)
+        height = index.fixed(index.product(each.extent for each in rows))
+        lane, step = Axis("lane", self.width), Axis(axis.name, axis.extent // self.width)
+        shape = (*(each.extent for each in rows), lane.extent, lane.extent)
+        partial = Tensor("partial", start.dtype, shape, "private")
+
+        def square(across: tuple[Axis, ...], outer: Place) -> list[Statement]:
+            (column,), layout = across, Layout(lane)
+
+            def sums(some: tuple[Axis, ...], inner: Place) -> list[Statement]:
+                axes = (*rows, *some, lane)
+                place = {a: substitute(x, inner) for a, x in outer.items()}
+                at = Substitution(place | {axis: step * self.width + lane})
+                total = new_tile("total", start.dtype, axes)
+                update = rebuild(job.store.value, [*map(at, factors), total[axes]])
+                carry = Carry(total, axes, const(0, start.dtype), update, replace(total), layout)
+                store = Store(partial, (*rows, inner[column], lane), carry.result[axes])
+                asking = tuple(self.ahead(axes, update, layout))
+                return [For(step, ZERO, step.extent, asking, (carry,)), Write(axes, store, layout)]
+
+            def added(_: tuple[Axis, ...], inner: Place) -> list[Statement]:
+                at = Substitution(outer | _pinned(inner))
+                lanes = let("lanes", (column, lane), at(partial[(*rows, column, lane)]), layout)
+                total = let("total", across, Reduce("add", lane, lanes.ref), _along(across))
+                store = replace(job.store, value=start + total.ref).map(at)
+                return [lanes, total, Write(across, store, _along(across))]
+
+            together = 1 << max(min(self.accumulators * 2 // 3 // height, 2), 1).bit_length() - 1
+            return [
+                *self.blocks(column, together, sums),
+                *self.blocks(next(iter(rows), None), 1, added),
+            ]
+
+        return self.blocks(job.lanes, self.width, square)
 
 
 def _pinned(place: Place) -> Place:

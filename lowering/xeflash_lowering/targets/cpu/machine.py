@@ -43,15 +43,25 @@ class VectorMachine(Machine):
         return combine(builder.component(value, 0), builder.component(value, 1))
 
     def transpose(self, registers: Sequence[Value]) -> list[Value]:
-        """Each round swaps one bit of a value's row number with the same bit of its lane."""
         rows = [*registers, *[registers[0]] * (self.lanes - len(registers))]
         for bit in (1 << n for n in range(self.lanes.bit_length() - 1)):
-            low = [n + self.lanes - bit if n & bit else n for n in range(self.lanes)]
-            high = [n + bit for n in low]
             for row in (row for row in range(self.lanes) if not row & bit):
-                pair = rows[row], rows[row + bit]
-                rows[row], rows[row + bit] = (self.builder.shuffle(*pair, x) for x in (low, high))
+                rows[row], rows[row + bit] = self._swap(rows[row], rows[row + bit], bit)
         return rows
+
+    def across_each(
+        self, registers: Sequence[Value], combine: Callable[[Value, Value], Value]
+    ) -> Value:
+        rows, bit = list(registers), 1
+        while len(rows) > 1:
+            pairs = zip(rows[::2], rows[1::2], strict=True)
+            rows, bit = [combine(*self._swap(*pair, bit)) for pair in pairs], 2 * bit
+        return rows[0]
+
+    def _swap(self, first: Value, second: Value, bit: int) -> list[Value]:
+        """Exchanges which of the two registers holds a value with one bit of its lane."""
+        low = [n + self.lanes - bit if n & bit else n for n in range(self.lanes)]
+        return [self.builder.shuffle(first, second, x) for x in (low, [n + bit for n in low])]
 
 
 class SpirvCpuMachine(VectorMachine, SpirvMachine):

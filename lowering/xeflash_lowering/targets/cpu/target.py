@@ -15,7 +15,7 @@ from ...ir.scalar import all_of, equal
 from ...memory import Memory
 from ...passes.tiling.nest import Nest, Schedule
 from ..approximate import approximate
-from ..base import Target, even_tile
+from ..base import Target, even_tile, round_up
 from ..steady import add_steady_loops
 from .blocking import block_registers
 from .loops import Loops
@@ -58,28 +58,30 @@ class Cpu(Target):
                 even_tile(rows, 16, 1), even_tile(columns, 256, lanes), 128, 128, 128, lanes
             )
         if rows <= lanes // 2:
-            return Schedule(max(rows, 1), even_tile(columns, 256, lanes), 64, 256, 128, lanes)
+            multiple = lanes * (2 if nest.operand_types <= set(self.matrix_types) else 1)
+            return Schedule(max(rows, 1), even_tile(columns, 256, lanes), 32, 256, 128, multiple)
         if nest.chained or columns < lanes:
-            return Schedule(
-                even_tile(rows, stretch, lanes),
-                even_tile(columns, 256, 1),
-                96,
-                256,
-                96,
-                1,
-                speculates=not general,
-                trims=True,
-            )
+            # Short steps waste less at the edge of a band, and lie within a page of a cache.
+            keys = 64 if nest.banded or nest.gathers else 128
+            width = even_tile(columns, 256, 1)
+            rows = self._rows(rows)
+            return Schedule(rows, width, keys, 256, 96, 1, speculates=not general, trims=True)
         # The result of a lone matmul is contiguous along its columns, so those take the lanes.
         wide, tall = even_tile(columns, stretch, lanes), even_tile(rows, 192, 1)
         return Schedule(wide, tall, 96, 128, 128, 1, trims=True, transposed=True)
+
+    def _rows(self, extent: int) -> int:
+        """A whole stretch of lanes, or a register less where that saves enough padding."""
+        most = self._loops().stretch
+        tiles = (even_tile(extent, each, self.lanes) for each in (most, most - self.lanes))
+        return min(tiles, key=lambda tile: round_up(extent, tile) * (1 + 0.5 * self.lanes / tile))
 
     def lower(self, kernel: Kernel, schedule: Schedule, memory: Memory, general: bool) -> Kernel:
         body = list(statements(kernel.body))
         written = [each.store.tensor for each in body if isinstance(each, Write)]
         read = [load.tensor for load in find(Load, *(x for each in body for x in exprs_of(each)))]
         kernel = add_steady_loops(kernel, schedule.speculates, peels=not schedule.trims)
-        loops = self._loops()
+        loops = replace(self._loops(), prefetches=not schedule.trims)
         kernel = pair_operands(kernel, loops.halves) if self.matrix_types else kernel
         kernel = block_registers(kernel, loops, rows_along_lanes=schedule.trims)
         kernel = approximate(
