@@ -57,12 +57,12 @@ class Tiling:
     """How the axes of a tiled `Compute` run. Those not named here form the launch grid.
 
     `rows` and `columns` span the tile that one worker holds; either may be absent. Each worker
-    steps through `serial` itself.
+    steps through the `serial` axes itself.
     """
 
     rows: Axis | None = None
     columns: Axis | None = None
-    serial: Axis | None = None
+    serial: tuple[Axis, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,6 +12,7 @@ computed outside every loop that it does not depend on.
 """
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from ..ir import index
@@ -40,7 +41,7 @@ def vectorize(compute: Compute, name: str, reload: bool = False) -> Kernel:
     tiling = compute.tiling
     assert tiling is not None
     builder = _Builder(compute, tiling.rows, reload)
-    inside = [axis for axis in (tiling.rows, tiling.columns, tiling.serial) if axis is not None]
+    inside = {tiling.rows, tiling.columns, *tiling.serial}
     context = _Context(tuple(a for a in (tiling.rows, tiling.columns) if a is not None))
 
     def write(store: Store) -> Write:
@@ -48,17 +49,21 @@ def vectorize(compute: Compute, name: str, reload: bool = False) -> Kernel:
         axes = tuple(axis for axis in context.tiled if axis in spans)
         return Write(axes, store.map(lambda x: builder.value(x, context)))
 
-    looped = [s for s in compute.stores if any(tiling.serial in x.varies for x in s.indices)]
-    (outermost,) = builder.scopes
-    if tiling.serial is not None:
-        builder.scopes.append(scope := _Scope({tiling.serial}))
-        for store in looped:
-            scope.body.append(write(store))
-        builder.scopes.pop()
-        outermost.body.append(For(tiling.serial, ZERO, tiling.serial.extent, tuple(scope.body)))
-    outermost.body += [write(store) for store in compute.stores if store not in looped]
+    def block(stores: Sequence[Store], serial: tuple[Axis, ...]) -> tuple[Statement, ...]:
+        scope = builder.scopes[-1]
+        looped = [s for s in stores if any(set(serial) & x.varies for x in s.indices)]
+        if looped:
+            builder.scopes.append(_Scope({serial[0]}))
+            body = block(looped, serial[1:])
+            builder.scopes.pop()
+            scope.body.append(For(serial[0], ZERO, serial[0].extent, body))
+        for store in stores:
+            if store not in looped:
+                scope.body.append(write(store))
+        return tuple(scope.body)
+
     grid = tuple(axis for axis in compute.axes if axis not in inside)
-    return Kernel(name, grid, tuple(outermost.body), tiling.rows)
+    return Kernel(name, grid, block(compute.stores, tiling.serial), tiling.rows)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from ...ir.dtypes import INDEX
-from ...ir.expr import TRUE, Expr, Load, Op, Tensor
+from ...ir.expr import TRUE, Axis, Expr, Load, Op, Tensor
 from ...ir.index import product, static
 from ...ir.patterns import is_exp
 from ...ir.rewrite import walk
@@ -21,6 +21,7 @@ from .graph import Definition, Graph, flatten, readers
 
 WIDEST_TILE = 256  # beyond it, a consumer needs several tiles, and each would redo the scores
 _MOST_NODES, _DEEPEST = 400, 48
+_NOTHING, _SMALLER, _NONLINEAR, _SOFTMAX = range(4)  # why scores are worth never storing
 _MOST_REDUCTIONS = 8  # two safe softmaxes have this many
 
 
@@ -78,7 +79,11 @@ def _choose_scores(flat: Graph, roots: list[Tensor], outputs: list[Tensor]) -> s
     for tensor in sorted(merits, key=lambda tensor: -merits[tensor]):
         users = {user.tensor for user, _ in reads[tensor]}
         # A tile holds two contractions, not three; nor does it pay to fuse both of one's operands.
-        if tensor in consumers or users & scores or (users & consumers and merits[tensor] < 3):
+        if (
+            tensor in consumers
+            or users & scores
+            or (users & consumers and merits[tensor] < _SOFTMAX)
+        ):
             continue
         scores.add(tensor)
         consumers |= users
@@ -86,26 +91,26 @@ def _choose_scores(flat: Graph, roots: list[Tensor], outputs: list[Tensor]) -> s
 
 
 def _merit(producer: Definition, reads: list[tuple[Definition, Load]]) -> int:
-    """How much is gained by never storing `producer`: 0 for nothing, up to 3 under a softmax."""
+    """How much is gained by never storing `producer`."""
     reducing = [(user, load) for user, load in reads if user.reduces_over(load)]
     if not reducing or any(load.mask is not TRUE for _, load in reads):
-        return 0
+        return _NOTHING
     depth = static(producer.reductions[-1].axis.extent)
     contractions = [(user, load) for user, load in reducing if user.contracts]
     if any(map(_takes_maximum, (user for user, _ in reducing))):
-        return 3 if contractions or (depth or 0) <= WIDEST_TILE else 0
+        return _SOFTMAX if contractions or (depth or 0) <= WIDEST_TILE else _NOTHING
     if len(contractions) != 1 or len(reducing) != len(reads):
-        return 0
+        return _NOTHING
     ((user, load),) = contractions
     widths = [static(axis.extent) for axis in user.lacking(load)]
     if len(widths) > 1 or any(width is None or width > WIDEST_TILE for width in widths):
-        return 0
+        return _NOTHING
     linear = ("add", "sub", "mul", "neg", "cast")
     operations = (node for node in walk(user.value) if isinstance(node, Op))
     if any(node.name not in linear and load in walk(node) for node in operations):
-        return 2
+        return _NONLINEAR
     length = static(user.reductions[-1].axis.extent)
-    return int(depth is not None and (length is None or depth < length))
+    return _SMALLER if depth is not None and (length is None or depth < length) else _NOTHING
 
 
 def _takes_maximum(definition: Definition) -> bool:
@@ -160,6 +165,8 @@ def _place(flat: Graph, stored: dict[Tensor, str], scores: set[Tensor]) -> Plan:
     inlined: dict[Tensor, set[Tensor]] = defaultdict(set)
     row_loops: dict[Tensor, set[Expr]] = defaultdict(set)  # extents that statistics can share
 
+    looped: dict[Tensor, set[Axis]] = defaultdict(set)
+
     def joins(statistic: Definition, kernel: Tensor, alone: bool) -> bool:
         uses = [
             (user, load) for user, load in reads[statistic.tensor] if kernel in hosts[user.tensor]
@@ -169,9 +176,13 @@ def _place(flat: Graph, stored: dict[Tensor, str], scores: set[Tensor]) -> Plan:
         once_a_row = not any(user.reduces_over(load) for user, load in uses)
         if once_a_row and any(r.axis.extent in row_loops[kernel] for r in statistic.reductions):
             return True
-        repeats = max(len(user.lacking(load)) for user, load in uses)
+        # The kernel loops over such an axis itself, which it can afford for only one.
+        repeats = {axis for user, load in uses for axis in user.lacking(load)}
         contracts = any(flat[each].contracts for each in (kernel, *inlined[kernel]))
-        return alone and repeats <= int(once_a_row and not contracts)
+        affordable = once_a_row and not contracts and len(repeats | looped[kernel]) == 1
+        if alone and affordable:
+            looped[kernel] |= repeats
+        return alone and (affordable or not repeats)
 
     for tensor, definition in reversed(flat.items()):
         needing = set[Tensor]().union(*(hosts[user.tensor] for user, _ in reads[tensor]))

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from ...ir import folds, index
 from ...ir.dtypes import F32
-from ...ir.expr import Axis, Carried, Expr, Reduce, Result, Slot
+from ...ir.expr import Axis, Carried, Expr, Reduce, Slot
 from ...ir.patterns import Chunks, factors, multiplied, typical, zero_unless
 from ...ir.program import Compute, Store, Tiling
 from ...ir.rewrite import find, rebuild, substitute
@@ -26,21 +26,20 @@ _STRETCH = 512
 def tile(compute: Compute, nest: Nest, schedule: Schedule) -> Compute:
     rows, columns = (nest.columns, nest.rows) if schedule.transposed else (nest.rows, nest.columns)
     grid = [axis for axis in compute.axes if axis is not rows and axis is not columns]
-    # A statistic of the row is computed once, and then serves every tile of columns.
-    shares_rows = not nest.contractions and any(
-        columns not in each.varies
-        for each in find(Reduce, *compute.exprs) + find(Result, *compute.exprs)
-    )
-    tiling = Tiling()
-    if rows is not None:
-        cut = Chunks(rows, schedule.rows)
-        compute, tiling = _cut(compute, rows, cut), Tiling(cut.inner)
-        grid += [] if cut.single else [cut.outer]
-    if columns is not None:
-        cut = Chunks(columns, schedule.columns)
-        serial = cut.outer if shares_rows and not cut.single else None
-        compute, tiling = _cut(compute, columns, cut), Tiling(tiling.rows, cut.inner, serial)
-        grid += [] if cut.single else [cut.outer]
+    cuts = {
+        axis: Chunks(axis, size)
+        for axis, size in ((rows, schedule.rows), (columns, schedule.columns))
+        if axis is not None
+    }
+    grid += [cut.outer for cut in cuts.values() if not cut.single]
+    for axis, cut in cuts.items():
+        compute = _cut(compute, axis, cut)
+    # A statistic is computed once, and then serves every tile that lacks one of its own.
+    totals = [] if nest.contractions else find(Reduce, *nest.compute.exprs)
+    lacked = [a for a in nest.compute.axes if any(a not in each.varies for each in totals)]
+    outer = (cuts[axis].outer if axis in cuts else axis for axis in lacked)
+    serial = tuple(axis for axis in outer if axis in grid and axis not in compute.untiled)
+    tiling = Tiling(rows and cuts[rows].inner, columns and cuts[columns].inner, serial)
 
     tile_axes = [axis for axis in (tiling.rows, tiling.columns) if axis is not None]
     reductions = _Reductions(schedule, tiling.rows, bool(nest.contractions))

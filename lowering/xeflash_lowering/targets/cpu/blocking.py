@@ -54,8 +54,11 @@ class _Blocker:
         self.reads: dict[Tensor, tuple[tuple[Axis, ...], Expr]] = {}  # where each tile is found
         self.sources: dict[Tensor, set[Tensor]] = {}  # the tiles that reading a tile reads
         self.products: dict[Tensor, list[Let]] = {}  # the contractions that take each operand
-        for each in statements(kernel.body):
-            if isinstance(each, Let) and self._is_product(each):
+        lets = [each for each in statements(kernel.body) if isinstance(each, Let)]
+        totals = (x for x in lets if isinstance(x.value, Reduce) and not self._is_product(x))
+        self.reduced = tiles_read(totals)
+        for each in lets:
+            if self._is_product(each):
                 parts = contraction(each.value)
                 assert parts is not None
                 for operand in (parts.left, parts.right):
@@ -137,6 +140,10 @@ class _Blocker:
         """Whether the users of a loaded tile should read the tensor themselves."""
         value = statement.value
         if not is_loaded(value) or not statement.axes:
+            return False
+        own = self._lanes(statement.axes)
+        turned = own is not None and contiguous_axis(value, statement.axes) not in (own, None)
+        if turned and statement.tile in self.reduced:  # a reduction cannot transpose
             return False
         for product in self.products.get(statement.tile, []):
             lanes = self._lanes(product.axes)

@@ -6,7 +6,7 @@ from functools import partial
 
 from llvmlite import ir
 
-from ...codegen.builder import INT32, Type, Value
+from ...codegen.builder import BOOL, INT8, INT32, Type, Value, constant, scalar_type
 from ...codegen.machine import Access, Machine
 from ...codegen.spirv import SpirvMachine
 from ...ir.dtypes import DType
@@ -43,6 +43,9 @@ class VectorMachine(Machine):
         return combine(builder.component(value, 0), builder.component(value, 1))
 
     def transpose(self, registers: Sequence[Value]) -> list[Value]:
+        if scalar_type(registers[0]) == BOOL:  # which cannot be shuffled where they live
+            bytes_ = self.transpose([self.builder.resize(each, INT8) for each in registers])
+            return [self.builder.icmp_signed("!=", each, constant(0, each)) for each in bytes_]
         rows = [*registers, *[registers[0]] * (self.lanes - len(registers))]
         for bit in (1 << n for n in range(self.lanes.bit_length() - 1)):
             for row in (row for row in range(self.lanes) if not row & bit):
