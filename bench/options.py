@@ -8,6 +8,7 @@ import time
 from argparse import ArgumentParser
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +23,7 @@ def calls(tokens: int, device: str) -> dict[str, Callable[[], object]]:
     q, k, v = random.standard_normal((3, 1, HEADS, tokens, HEAD_SIZE), np.float32)
     per_head = np.float32(2) ** -np.arange(1, HEADS + 1, dtype=np.float32)
     document = np.arange(tokens) * 8 // tokens
-    options = {
+    options: dict[str, dict[str, Any]] = {
         "plain": {},
         "causal": {"causal": True},
         "causal, 512 keys back": {"causal": True, "window": (512, 0)},
@@ -43,10 +44,14 @@ def calls(tokens: int, device: str) -> dict[str, Callable[[], object]]:
     found["columns strided"] = partial(attention, *(np.asfortranarray(x) for x in (q, k, v)))
     packed = [np.ascontiguousarray(x[0].swapaxes(0, 1)) for x in (q, k, v)]
     ends = [0, tokens]
-    found["varlen"] = partial(xeflash.attention_varlen, *packed, ends, ends, device=device)
+    found["varlen"] = partial(
+        xeflash.attention_varlen, packed[0], packed[1], packed[2], ends, ends, device=device
+    )
     pages = [x[0].reshape(HEADS, -1, PAGE, HEAD_SIZE).swapaxes(0, 1).copy() for x in (k, v)]
     order = np.arange(tokens // PAGE)[None]
-    found["paged"] = partial(xeflash.attention_paged, q, *pages, order, [tokens], device=device)
+    found["paged"] = partial(
+        xeflash.attention_paged, q, pages[0], pages[1], order, [tokens], device=device
+    )
     return found
 
 

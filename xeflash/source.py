@@ -16,9 +16,9 @@ class Source:
     @classmethod
     def of(cls, path_or_text: str | os.PathLike[str]) -> "Source":
         """A string is a program if it has a body or several lines, and otherwise a path."""
-        if isinstance(path_or_text, str) and any(mark in path_or_text for mark in "\n{"):
-            if not os.path.isfile(path_or_text):
-                return cls(path_or_text.removeprefix("\ufeff"), "<string>")
+        looks_like_text = isinstance(path_or_text, str) and set(path_or_text) & set("\n{")
+        if looks_like_text and not os.path.isfile(path_or_text):
+            return cls(str(path_or_text).removeprefix("\ufeff"), "<string>")
         if not isinstance(path_or_text, str | os.PathLike):
             raise Error(f"expected a path or MLIR text, got {type(path_or_text).__name__}")
         return cls.from_file(os.fspath(path_or_text))

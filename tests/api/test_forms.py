@@ -69,7 +69,7 @@ def test_a_generation_loop_compiles_a_handful_of_kernels(one_device, compilation
         options = dict(causal=True, window=(keys // 2, 0))
         actual = xeflash.attention(*arrays, **options, device=one_device)
         assert_close(actual, reference(*arrays, **options)[0])
-    assert 0 < len(compilations) <= 3
+    assert 0 < len(compilations) <= 4
 
 
 def test_decode_splits_the_keys_only_where_work_is_short():

@@ -226,7 +226,7 @@ def _compute(compute: Compute, scope: _Scope) -> None:
         _store(store, scope)
     scope.unbind(compute.axes)
     if tiling := compute.tiling:
-        named = [axis for axis in (tiling.rows, tiling.columns, tiling.serial) if axis is not None]
+        named = [axis for axis in (tiling.rows, tiling.columns, *tiling.serial) if axis]
         _require(len(set(named) & set(compute.axes)) == len(named), "bad axes in", tiling)
 
 

@@ -20,7 +20,7 @@ import numpy as np
 
 from ...ir import folds
 from ...ir.expr import Carried, Const, Expr, Op, Reduce, Slot
-from ...ir.patterns import Chunks, factors, multiplied, zero_unless
+from ...ir.patterns import Chunks, factors, multiplied, unrounded, zero_unless
 from ...ir.program import Compute
 from ...ir.rewrite import replace as replace_in
 from ...ir.rewrite import replacer, substitute, walk
@@ -100,9 +100,13 @@ class _Recurrence:
         """The body of `total` for one tile. Past the last key it is zero, whatever memory holds."""
         weight = Slot("weight", self.dtype)
         parts = factors(keys(replace_in(total.body, {self.sums[total].node: Carried(weight)})))
-        weighted = [substitute(x, {weight: weights}) for x in parts if weight in x.free]
-        values = [zero_unless(keys.inside, x) for x in parts if weight not in x.free]
-        return multiplied(weighted + values, total)
+        # A weight is zero there already.
+        parts = [
+            x if Carried(weight) in (x, unrounded(x)) else zero_unless(keys.inside, x)
+            for x in parts
+        ]
+        parts.sort(key=lambda x: weight not in x.free)
+        return substitute(multiplied(parts, total), {weight: weights})
 
     def results(self, state: list[Expr], compute: Compute) -> dict[Expr, Expr]:
         """The maximum and the sums as the program defines them, from the final state."""

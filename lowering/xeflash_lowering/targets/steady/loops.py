@@ -1,0 +1,108 @@
+"""Arrange a loop's steady and full steps."""
+
+from dataclasses import replace
+
+from ...ir import index
+from ...ir.affine import steps_where
+from ...ir.dtypes import I1, INDEX
+from ...ir.expr import FALSE, ONE, TRUE, ZERO, Axis, Expr, Load
+from ...ir.kernel import (
+    Carry,
+    For,
+    Kernel,
+    Layout,
+    Statement,
+    exprs_of,
+    new_tile,
+    statements,
+    without_dead_tiles,
+)
+from ...ir.rewrite import Substitution, find, replacer
+from ...ir.scalar import cast, select
+from .copier import Copier
+from .match import Softmax, find_masks, find_softmax, tile_axes
+
+
+def add_steady_loops(kernel: Kernel, speculates: bool, peels: bool = True) -> Kernel:
+    """Without `peels`, a loop that has only masks to lose is left as it is."""
+
+    def block(body: tuple[Statement, ...]) -> tuple[Statement, ...]:
+        return tuple(loop(each) if isinstance(each, For) else each for each in body)
+
+    def loop(original: For) -> For:
+        original = replace(original, body=block(original.body))
+        if not original.carries or index.static(original.stop - original.start) in (0, 1):
+            return original
+        if original.counter.extent is ONE:
+            return original
+        softmax = find_softmax(original) if speculates else None
+        masks = find_masks(original) if softmax or peels else []
+        return _with_steady_loop(original, masks, softmax) if softmax or masks else original
+
+    return replace(kernel, body=without_dead_tiles(block(kernel.body)))
+
+
+def add_steady_branches(kernel: Kernel) -> Kernel:
+    """For loops whose workers must keep in step: each step tries the steady form first."""
+
+    def changed(each: Statement) -> Statement:
+        if not isinstance(each, For) or each.counter.extent is ONE:
+            return each
+        softmax = find_softmax(each) if each.carries else None
+        return _with_steady_branch(each, softmax) if softmax else each
+
+    return replace(kernel, body=without_dead_tiles(tuple(map(changed, kernel.body))))
+
+
+def _with_steady_loop(loop: For, masks: list[Expr], softmax: Softmax | None) -> For:
+    start = loop.counter + 1
+    low, high = steps_where(masks, tile_axes(loop), loop.counter, ZERO, loop.stop, everywhere=True)
+    enters = low <= start
+    counter = Axis(loop.counter.name, loop.counter.extent)
+    unmasked, renamed = replacer(dict.fromkeys(masks, TRUE)), Substitution({loop.counter: counter})
+    copier = Copier(lambda x: renamed(unmasked(x)), softmax, loop.carries[0].update)
+    enters &= copier.applies
+    updates = {carry: carry.update for carry in loop.carries[bool(softmax) :]}
+
+    carries = [copier.carry(carry, update) for carry, update in updates.items()]
+    body, steps, failed = copier.step(loop.body, carries)
+    reached = new_tile("reached", INDEX, ())
+    steps.append(
+        Carry(reached, (), start, select(failed, counter, counter + 1), replace(reached), Layout())
+    )
+    stop = select(enters, high, 0)
+    following = None if failed is FALSE else select(failed, stop, counter + 1)
+    whole = loop.span and (loop.span[0], loop.span[0].extent)
+    steady = For(counter, start, stop, body, tuple(steps), whole, following)
+
+    results = {old: new.result[new.axes] for old, new in zip(updates, steps, strict=False)}
+    return replace(
+        loop,
+        body=(*loop.body, *copier.before, steady),
+        carries=tuple(replace(c, update=results.get(c, c.update)) for c in loop.carries),
+        following=steps[-1].result[()],
+    )
+
+
+def _with_steady_branch(loop: For, softmax: Softmax) -> For:
+    outer = [replace(carry, tile=replace(carry.tile)) for carry in loop.carries]
+    state: list[Expr] = [carry.tile[carry.axes] for carry in outer]
+    masks = find_masks(loop)
+    low, high = steps_where(masks, tile_axes(loop), loop.counter, ZERO, loop.stop, everywhere=True)
+    # Loads keep their masks, so that both forms of the step can share what is loaded.
+    loads = find(Load, *(x for each in statements(loop.body) for x in exprs_of(each)))
+    unmasked = replacer(dict.fromkeys(masks, TRUE) | {load: load for load in loads})
+    copier = Copier(unmasked, softmax, state[0])
+    carries = [copier.carry(*pair) for pair in zip(loop.carries[1:], state[1:], strict=True)]
+    body, carries, failed = copier.step(loop.body, carries)
+    flag = new_tile("undone", I1, ())
+    undone = Carry(flag, (), TRUE, failed, replace(flag), Layout())
+    tries = cast((low <= loop.counter) & (loop.counter < high) & copier.applies, INDEX)
+    steady = For(Axis("steady", 1), ZERO, tries, body, (*carries, undone))
+
+    state[1:] = [carry.result[carry.axes] for carry in carries]
+    pairs = zip(loop.carries, state, strict=True)
+    carries = [replace(carry, init=init, result=replace(carry.result)) for carry, init in pairs]
+    full = For(Axis("full", 1), ZERO, cast(undone.result[()], INDEX), loop.body, tuple(carries))
+    outer = [replace(a, update=b.result[b.axes]) for a, b in zip(outer, carries, strict=True)]
+    return replace(loop, body=(*copier.before, steady, full), carries=tuple(outer))
