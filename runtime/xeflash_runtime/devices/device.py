@@ -7,7 +7,7 @@ from typing import Any
 from xeflash_runtime.artifact import Error
 from xeflash_runtime.devices.memory import Memory
 from xeflash_runtime.devices.queue import Queue
-from xeflash_runtime.devices.targets import MATRIX_TARGETS, Traits
+from xeflash_runtime.devices.targets import Traits
 
 LARGE_BUFFER_OPTION = "-cl-intel-greater-than-4GB-buffer-required"
 # Drivers put the limit a little below 2**32.
@@ -48,8 +48,8 @@ class Device:
 
     @property
     def may_need_source(self) -> bool:
-        """Only a build shows whether a driver that reports an extension knows its opcodes too."""
-        unproven = self.traits.is_foreign or self.target in MATRIX_TARGETS
+        """Only a build shows whether a driver knows an extension's opcodes, or a subgroup size."""
+        unproven = self.traits.is_foreign or self.traits.kind == "gpu"
         return self.needs_source or (self.traits.takes_source and unproven)
 
     def require(self, target: str, extensions: Iterable[str]) -> None:

@@ -21,6 +21,7 @@ from .blocking import block_registers
 from .loops import Loops
 from .machine import SpirvCpuMachine
 from .pairs import pair_operands
+from .reuse import reuse_buffers
 
 _SPIRV = Backend(TRIPLE)
 
@@ -83,7 +84,7 @@ class Cpu(Target):
         kernel = add_steady_loops(kernel, schedule.speculates, peels=not schedule.trims)
         loops = replace(self._loops(), prefetches=not schedule.trims)
         kernel = pair_operands(kernel, loops.halves) if self.matrix_types else kernel
-        kernel = block_registers(kernel, loops, rows_along_lanes=schedule.trims)
+        kernel = reuse_buffers(block_registers(kernel, loops, rows_along_lanes=schedule.trims))
         kernel = approximate(
             kernel, 3 if all(t.dtype in HALVES for t in written) else 5, self.scales
         )

@@ -62,7 +62,9 @@ def usable_surface(
 
 
 def use_blocks(kernel: Kernel, memory: Memory) -> Kernel:
-    right_operands = {parts.right.tensor for parts in matrix_products(kernel.body)}
+    operands: dict[Tensor, str] = {}
+    for parts in matrix_products(kernel.body):
+        operands |= {parts.left.tensor: "left", parts.right.tensor: "right"}
     conditions: list[Expr] = []
 
     def blocked(statement: Statement) -> Statement:
@@ -75,7 +77,7 @@ def use_blocks(kernel: Kernel, memory: Memory) -> Kernel:
             case Let(value=Load(tensor=Tensor(space="global")) as load, layout=Layout(lanes=lanes)):
                 box = usable_surface(load.tensor, load.indices, load.mask, statement.axes, memory)
                 if box:
-                    block = _load_block(box, lanes, statement.tile in right_operands)
+                    block = _load_block(box, lanes, operands.get(statement.tile))
             case Write(store=store, layout=Layout(lanes=lanes)):
                 box = usable_surface(
                     store.tensor, store.indices, store.mask, statement.axes, memory
@@ -97,9 +99,9 @@ def _height(box: Surface, most: int) -> int:
     return min(rows & -rows, most)
 
 
-def _load_block(box: Surface, lanes: Axis | None, right_operand: bool) -> Block | None:
-    """One of the shapes that cl_intel_subgroup_2d_block_io lists."""
-    size, height = box.tensor.dtype.bytes, _height(box, 32)
+def _load_block(box: Surface, lanes: Axis | None, operand: str | None) -> Block | None:
+    """One of the shapes that cl_intel_subgroup_2d_block_io lists. A tall one is live for long."""
+    size, height = box.tensor.dtype.bytes, _height(box, {"left": 32, "right": 16, None: 8}[operand])
     if lanes is not box.across:
         return (
             Block("transpose", 4, 8, LANES)
@@ -108,10 +110,9 @@ def _load_block(box: Surface, lanes: Axis | None, right_operand: bool) -> Block 
         )
     if size == 1:
         return Block("plain", 1, LANES, height, 4) if height >= 8 else None
-    height = min(height, 16) if right_operand else height  # a taller block is live for too long
     count = 2 if size == 2 and index.fixed(box.across.extent) % (2 * LANES) == 0 else 1
     return Block(
-        "transform" if right_operand and size == 2 else "plain", size, LANES, height, count
+        "transform" if operand == "right" and size == 2 else "plain", size, LANES, height, count
     )
 
 

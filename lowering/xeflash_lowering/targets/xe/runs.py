@@ -9,13 +9,13 @@ from ...memory import Memory
 RUN_BYTES = 16
 
 
-def in_runs(load: Load, axis: Axis, memory: Memory | None) -> tuple[Load, int, list[Expr]]:
+def in_runs(load: Load, axis: Axis, memory: Memory) -> tuple[Load, int, list[Expr]]:
     """The same load with one mask for each run along `axis`, the run, and what it assumes."""
     size = load.dtype.bytes
     run = min(index.fixed(axis.extent), RUN_BYTES // size)
     parts = index.linear(load.indices[-1], axis)
     crosses = any(axis in each.varies for each in load.indices[:-1])
-    if memory is None or size not in (2, 4) or parts is None or parts[0] is not ONE or crosses:
+    if size not in (2, 4) or parts is None or parts[0] is not ONE or crosses:
         return load, 1, []
     while run > 1 and not (parts[1] % run is ZERO and _constant_in_runs(load.mask, axis, run)):
         run //= 2

@@ -193,8 +193,13 @@ class _Stager:
             column = piece // depth * across.extent + (ZERO if along_k else across)
             own = guard(substitute(value, {k: row, n: column}), inside, self.lane)
             named: dict[Expr, Expr] = {}
+            # Loaded one by one, the elements would take too many registers while in flight.
             for load in find(Load, own):
-                if (down if along_k else across) in load.varies and load.tensor.space == "global":
+                if (
+                    self.memory
+                    and (down if along_k else across) in load.varies
+                    and load.tensor.space == "global"
+                ):
                     whole, length, conditions = in_runs(
                         load, down if along_k else across, self.memory
                     )

@@ -1,0 +1,61 @@
+"""Let private buffers that are never in use together share memory, and so cache lines."""
+
+from dataclasses import replace
+
+from ...errors import CompileError
+from ...ir import index
+from ...ir.expr import Expr, Load, Tensor
+from ...ir.kernel import For, Kernel, Statement, Write, exprs_of, map_exprs, statements
+from ...ir.rewrite import find, rewriter
+from ...memory import bytes_of
+
+STACK_BYTES = 2**20  # what the artifact format promises a kernel
+
+
+def reuse_buffers(kernel: Kernel) -> Kernel:
+    free_from: dict[Tensor, int] = {}
+    homes: dict[Tensor, Tensor] = {}
+    for tensor, (first, last) in sorted(_lifetimes(kernel).items(), key=lambda item: item[1]):
+        alike = (x for x in free_from if (x.shape, x.dtype) == (tensor.shape, tensor.dtype))
+        homes[tensor] = next((x for x in alike if free_from[x] < first), tensor)
+        free_from[homes[tensor]] = last
+    if (total := sum(index.fixed(bytes_of(tensor)) for tensor in free_from)) > STACK_BYTES:
+        raise CompileError(
+            f"{kernel.name} would need {total:,} bytes of stack, and may take {STACK_BYTES:,}",
+            note="too many values are in use at once; return one, so that it is stored",
+        )
+
+    def moved(statement: Statement) -> Statement:
+        if isinstance(statement, For):
+            return replace(statement, body=tuple(map(moved, statement.body)))
+        if isinstance(statement, Write) and (home := homes.get(statement.store.tensor)):
+            return replace(statement, store=replace(statement.store, tensor=home))
+        return statement
+
+    @rewriter
+    def reread(node: Expr) -> Expr | None:
+        if isinstance(node, Load) and node.tensor in homes:
+            return Load(homes[node.tensor], node.indices, node.mask)
+        return None
+
+    return replace(kernel, body=map_exprs(map(moved, kernel.body), reread))
+
+
+def _lifetimes(kernel: Kernel) -> dict[Tensor, tuple[int, int]]:
+    """In positions of statements. What is in use outside a loop and in it, is so throughout it."""
+    spans: dict[Tensor, tuple[int, int]] = {}
+    loops: list[tuple[int, int]] = []
+    for at, each in enumerate(statements(kernel.body)):
+        end = at + len(list(statements([each]))) - 1
+        loops += [(at, end)] if isinstance(each, For) else []
+        used = [load.tensor for load in find(Load, *exprs_of(each))]
+        for tensor in used + ([each.store.tensor] if isinstance(each, Write) else []):
+            if tensor.space == "private":
+                first, last = spans.get(tensor, (at, end))
+                spans[tensor] = first, max(last, end)
+    for tensor, (first, last) in spans.items():
+        for start, end in reversed(loops):
+            if first <= end and last >= start and not (start < first and last <= end):
+                first, last = min(first, start), max(last, end)
+        spans[tensor] = first, last
+    return spans
