@@ -44,7 +44,7 @@ class Loops:
         width: Lanes in a register.
         accumulators: Registers that a contraction may sum in.
         counts: How much of each trimmed axis matters in the current step.
-        prefetches: Each vector load from global memory asks for what the next step will load.
+        lookahead: A vector load from global memory asks for what it will load so many steps on.
         stepping: The counter of those steps.
         halves: The axis of pairs that goes with an axis: see `pair_operands`.
     """
@@ -53,7 +53,7 @@ class Loops:
     accumulators: int
     counts: dict[Axis, Expr] = field(default_factory=dict)
     halves: dict[Axis, Axis] = field(default_factory=dict)
-    prefetches: bool = False
+    lookahead: int = 0
     stepping: Axis | None = None
 
     def trim(self, axis: Axis, count: Expr) -> None:
@@ -70,12 +70,15 @@ class Loops:
     def ahead(self, axes: tuple[Axis, ...], value: Expr, layout: Layout) -> list[Statement]:
         """Beside the loads, so that memory is busy all the time and not in bursts."""
         step = self.stepping
-        if step is None or not self.prefetches:
+        if step is None or not self.lookahead:
             return []
         return [
             Prefetch(
                 tuple(axis for axis in axes if axis in load.varies),
-                Load(load.tensor, (substitute(x, {step: step + 1}) for x in load.indices)),
+                Load(
+                    load.tensor,
+                    (substitute(x, {step: step + self.lookahead}) for x in load.indices),
+                ),
                 layout,
             )
             for load in find(Load, value)

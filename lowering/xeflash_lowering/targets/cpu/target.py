@@ -60,7 +60,9 @@ class Cpu(Target):
             )
         if rows <= lanes // 2:
             multiple = lanes * (2 if nest.operand_types <= set(self.matrix_types) else 1)
-            return Schedule(max(rows, 1), even_tile(columns, 256, lanes), 32, 256, 128, multiple)
+            # Short steps read keys and values in turn, as two streams that never pause.
+            keys, width = max(16, multiple), even_tile(columns, 256, lanes)
+            return Schedule(max(rows, 1), width, keys, 256, 128, multiple)
         if nest.chained or columns < lanes:
             # Short steps waste less at the edge of a band, and lie within a page of a cache.
             keys = 64 if nest.banded or nest.gathers else 128
@@ -82,7 +84,9 @@ class Cpu(Target):
         written = [each.store.tensor for each in body if isinstance(each, Write)]
         read = [load.tensor for load in find(Load, *(x for each in body for x in exprs_of(each)))]
         kernel = add_steady_loops(kernel, schedule.speculates, peels=not schedule.trims)
-        loops = replace(self._loops(), prefetches=not schedule.trims)
+        # Few rows do little with what they load, so it must be on its way well before.
+        steps = 2 if schedule.keys <= 16 and any(t.dtype in HALVES for t in read) else 1
+        loops = replace(self._loops(), lookahead=0 if schedule.trims else steps)
         kernel = pair_operands(kernel, loops.halves) if self.matrix_types else kernel
         kernel = reuse_buffers(block_registers(kernel, loops, rows_along_lanes=schedule.trims))
         kernel = approximate(
