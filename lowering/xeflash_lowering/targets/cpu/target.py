@@ -85,8 +85,8 @@ class Cpu(Target):
         read = [load.tensor for load in find(Load, *(x for each in body for x in exprs_of(each)))]
         kernel = add_steady_loops(kernel, schedule.speculates, peels=not schedule.trims)
         # Few rows do little with what they load, so it must be on its way well before.
-        steps = 2 if schedule.keys <= 16 and any(t.dtype in HALVES for t in read) else 1
-        loops = replace(self._loops(), lookahead=0 if schedule.trims else steps)
+        ahead = 2 if schedule.keys <= 16 and any(t.dtype in HALVES for t in read) else 1
+        loops = replace(self._loops(), lookahead=0 if schedule.trims else ahead)
         kernel = pair_operands(kernel, loops.halves) if self.matrix_types else kernel
         kernel = reuse_buffers(block_registers(kernel, loops, rows_along_lanes=schedule.trims))
         kernel = approximate(
