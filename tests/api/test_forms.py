@@ -108,3 +108,11 @@ def test_any_number_of_batch_dimensions_and_heads(shape, one_device):
 
 def test_the_example():
     runpy.run_path(str(Path(__file__).parents[2] / "examples/attention.py"))
+
+
+@pytest.mark.parametrize("device_name", ["host", "sim:xe-hpg"])
+def test_split_keys_give_an_lse_beside_several_tiles_of_columns(device_name):
+    q, k, v = normal(1, 1, 1, 16), normal(1, 1, 1500, 16), normal(1, 1, 1500, 300)
+    actual = xeflash.attention(q, k, v, return_lse=True, device=device_name)
+    for got, wanted in zip(actual, reference(q, k, v), strict=True):
+        assert_close(got, wanted)

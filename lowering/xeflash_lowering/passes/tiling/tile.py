@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from ...ir import folds, index
 from ...ir.dtypes import F32
-from ...ir.expr import Axis, Carried, Expr, Reduce, Slot
+from ...ir.expr import Axis, Carried, Expr, Fold, Reduce, Slot
 from ...ir.patterns import Chunks, factors, multiplied, typical, zero_unless
 from ...ir.program import Compute, Store, Tiling
 from ...ir.rewrite import find, rebuild, substitute
@@ -38,7 +38,9 @@ def tile(compute: Compute, nest: Nest, schedule: Schedule) -> Compute:
     totals = [] if nest.contractions else find(Reduce, *nest.compute.exprs)
     lacked = [a for a in nest.compute.axes if any(a not in each.varies for each in totals)]
     outer = (cuts[axis].outer if axis in cuts else axis for axis in lacked)
-    serial = tuple(axis for axis in outer if axis in grid and axis not in compute.untiled)
+    # A loop that also sums along the axis has to run for each tile anyway.
+    spread = {*compute.untiled, *(x for each in find(Fold, *compute.exprs) for x in each.free)}
+    serial = tuple(axis for axis in outer if axis in grid and axis not in spread)
     tiling = Tiling(rows and cuts[rows].inner, columns and cuts[columns].inner, serial)
 
     tile_axes = [axis for axis in (tiling.rows, tiling.columns) if axis is not None]
