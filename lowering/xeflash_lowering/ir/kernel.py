@@ -20,7 +20,7 @@ from typing import Literal, TypeAlias
 from .dtypes import DType
 from .expr import ONE, TRUE, Axis, Expr, Load, Op, Reduce, Tensor
 from .program import Function, Store
-from .rewrite import find
+from .rewrite import find, replacer
 from .scalar import const
 
 
@@ -241,6 +241,14 @@ def without_dead_tiles(body: tuple[Statement, ...]) -> tuple[Statement, ...]:
         if all(each.tile in read for each in statements(body) if isinstance(each, Let)):
             return body
         body = prune(body, read)
+
+
+def with_own_copies(statement: Statement, definitions: Iterable[Let]) -> list[Statement]:
+    """The statement, after a fresh copy of each of `definitions` that it reads."""
+    read = tiles_read([statement])
+    copies = {old: replace(old, tile=replace(old.tile)) for old in definitions if old.tile in read}
+    reread = replacer({old.ref: new.ref for old, new in copies.items()})
+    return [*copies.values(), *map_exprs([statement], reread)]
 
 
 def new_tile(name: str, dtype: DType, axes: Iterable[Axis]) -> Tensor:

@@ -16,12 +16,11 @@ from ...ir.kernel import (
     Let,
     Statement,
     Write,
-    map_exprs,
     matrix_products,
     tiles_read,
+    with_own_copies,
 )
 from ...ir.program import Store
-from ...ir.rewrite import replacer
 from ...memory import bytes_of
 from .runs import RUN_BYTES
 
@@ -30,11 +29,11 @@ def park_operands(kernel: Kernel, lanes: int, depth: int) -> tuple[Kernel, int]:
     """Also gives the bytes of local memory that this takes."""
     assert kernel.worker is not None
     body: list[Statement] = []
-    parked: dict[Let, Write] = {}
+    parked: list[Let] = []  # how each tile is read back
     total, lefts = 0, {parts.left.tensor for parts in matrix_products(kernel.body)}
     for at, statement in enumerate(kernel.body):
         if isinstance(statement, For):
-            body += _unpark((statement,), parked)
+            body += _unpark(statement, parked)
             continue
         body.append(statement)
         loops = (each for each in kernel.body[at:] if isinstance(each, For))
@@ -43,7 +42,8 @@ def park_operands(kernel: Kernel, lanes: int, depth: int) -> tuple[Kernel, int]:
         )
         if isinstance(statement, Let) and statement.tile in looped & lefts:
             write = _park(statement, kernel.worker, lanes, depth)
-            parked[statement] = write
+            place = write.store.tensor[write.store.indices]
+            parked.append(replace(statement, value=place, layout=write.layout))
             body.append(write)
             total += index.fixed(bytes_of(write.store.tensor))
     return replace(kernel, body=tuple(body)), total
@@ -62,17 +62,9 @@ def _park(tile: Let, worker: Axis, lanes: int, depth: int) -> Write:
     return Write(tile.axes, store, Layout(k, run=run))
 
 
-def _unpark(body: tuple[Statement, ...], parked: dict[Let, Write]) -> tuple[Statement, ...]:
+def _unpark(statement: Statement, parked: list[Let]) -> list[Statement]:
     """Reads each parked tile back just before every statement that uses it."""
-    result: list[Statement] = []
-    for statement in body:
-        if isinstance(statement, For):
-            result.append(replace(statement, body=_unpark(statement.body, parked)))
-            continue
-        for old, write in parked.items():
-            if old.tile in tiles_read([statement]):
-                place = write.store.tensor[write.store.indices]
-                result.append(new := Let(replace(old.tile), old.axes, place, write.layout))
-                (statement,) = map_exprs([statement], replacer({old.ref: new.ref}))
-        result.append(statement)
-    return tuple(result)
+    if not isinstance(statement, For):
+        return with_own_copies(statement, parked)
+    body = (new for each in statement.body for new in _unpark(each, parked))
+    return [replace(statement, body=tuple(body))]

@@ -8,8 +8,14 @@ for t:                    becomes         q = load;  full step
 
 from dataclasses import replace
 
-from ...ir.kernel import For, Kernel, Let, Statement, map_exprs, tiles_read, without_dead_tiles
-from ...ir.rewrite import replacer
+from ...ir.kernel import (
+    For,
+    Kernel,
+    Let,
+    Statement,
+    with_own_copies,
+    without_dead_tiles,
+)
 
 
 def reload_operands(kernel: Kernel) -> Kernel:
@@ -20,12 +26,7 @@ def reload_operands(kernel: Kernel) -> Kernel:
     def loop(outer: For, loaded: list[Let]) -> For:
         if outer.following is None:
             return replace(outer, body=block(outer.body))
-        body: list[Statement] = []
-        for statement in outer.body:
-            for old in (each for each in loaded if each.tile in tiles_read([statement])):
-                body.append(new := replace(old, tile=replace(old.tile)))
-                (statement,) = map_exprs([statement], replacer({old.ref: new.ref}))
-            body.append(statement)
+        body = (new for each in outer.body for new in with_own_copies(each, loaded))
         return replace(outer, body=tuple(body))
 
     return replace(kernel, body=without_dead_tiles(block(kernel.body)))
