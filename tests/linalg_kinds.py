@@ -55,6 +55,15 @@ def transformer_layer(w, x, heads=2):
     return w.each(lambda x, y: x + y * 0.5, x, linear(w, hidden, width))
 
 
+def transformer(layers, tokens, width, heads=2):
+    """The text of a program of that many layers, each with weights of its own."""
+    w = Writer()
+    x = w.argument(tokens, width)
+    for _ in range(layers):
+        x = transformer_layer(w, x, heads)
+    return w.finish(x)
+
+
 @kind(1)
 def softmax_down_the_columns(w):
     return w.contract("ji,jd->id", w.softmax(scores(w), axis=0), w.argument(37, 20))

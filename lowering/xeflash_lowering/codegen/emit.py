@@ -66,7 +66,8 @@ class _Emitter:
         targets = [each.store.tensor for each in body if isinstance(each, Write)]
         tensors = [load.tensor for load in find(Load, *exprs)] + targets
         placed = {t: memory[t] for t in tensors if t.space == "global"}
-        ones = {x for c in conjuncts(kernel.guard) for x in memory.quantities if c is equal(x, 1)}
+        assumed = set(conjuncts(kernel.guard))
+        ones = {x for x in walk(kernel.guard) if x in memory.quantities and equal(x, 1) in assumed}
         strides = {t: [ONE if s in ones else s for s in p.strides] for t, p in placed.items()}
         exprs += [x for t, p in placed.items() for x in (p.offset, *strides[t], *t.shape)]
         used = set(walk(*exprs, *(axis.extent for axis in kernel.grid)))

@@ -1,6 +1,7 @@
 """Element types."""
 
 from enum import Enum
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,22 +19,25 @@ class DType(Enum):
     F32 = "f32"
     F64 = "f64"
 
+    # Interning hashes a type for every node, and Enum's own hash is written in Python.
+    __hash__ = object.__hash__
+
     def __str__(self) -> str:
         return self.value
 
-    @property
+    @cached_property
     def is_float(self) -> bool:
         return self.value[0] != "i"
 
-    @property
+    @cached_property
     def bits(self) -> int:
         return 64 if self is DType.INDEX else int(self.value.lstrip("ibf"))
 
-    @property
+    @cached_property
     def bytes(self) -> int:
         return max(1, self.bits // 8)
 
-    @property
+    @cached_property
     def numpy(self) -> np.dtype[Any]:
         if self is DType.BF16:
             import ml_dtypes  # slow to import

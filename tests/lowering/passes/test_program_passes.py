@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from linalg_kinds import KINDS, linear, transformer_layer
+from linalg_kinds import KINDS, linear, transformer
 from linalg_writer import Writer, attention
 from random_programs import Oracle
 from xeflash_lowering.ir.dtypes import F32
@@ -86,11 +86,7 @@ def test_every_stage_keeps_the_values(name):
 
 def test_kernels_grow_in_step_with_layers():
     def sizes(layers):
-        w = Writer()
-        x = w.argument(16, 32)
-        for _ in range(layers):
-            x = transformer_layer(w, x)
-        kernels = kernels_of(to_kernels(read(w.finish(x))))
+        kernels = kernels_of(to_kernels(read(transformer(layers, 16, 32))))
         return [len(list(walk(*kernel.exprs))) for kernel in kernels]
 
     few, many = sizes(2), sizes(6)

@@ -28,20 +28,14 @@ def fuse(function: Function) -> Function:
         for store in computed:
             if store.tensor in byproducts:
                 byproducts[store.tensor].append((tensor, store))
+    _share_statistics(kernels, byproducts)
 
-    # A statistic that some kernel computes anyway is stored from there.
-    for tensor, offers in reversed(byproducts.items()):
-        for host, store in offers:
-            if host in kernels and not _depends(kernels, host, tensor):
-                joint = replace(kernels[host], stores=(*kernels[host].stores, store))
-                if _covers(split_axes(joint)):
-                    kernels[host] = joint
-                    del kernels[tensor]
-                    break
-
-    read = set(tensors_read(*(expr for kernel in kernels.values() for expr in kernel.exprs)))
+    writers = {result: key for key, kernel in kernels.items() for result in results_of(kernel)}
+    sources = {key: tensors_read(*kernel.exprs) for key, kernel in kernels.items()}
+    needs = {key: [writers[t] for t in each if t in writers] for key, each in sources.items()}
+    read = set[Tensor]().union(*sources.values())
     constants = [op for op in function.body if isinstance(op, Constant) and op.result in read]
-    ordered = TopologicalSorter(_dependencies(kernels)).static_order()
+    ordered = TopologicalSorter(needs).static_order()
     return replace(function, body=(*constants, *(kernels[t] for t in ordered)), fused=True)
 
 
@@ -63,22 +57,31 @@ def _kernel(chosen: Plan, tensor: Tensor) -> tuple[Compute, list[Store]]:
     return kernel, computed
 
 
-def _dependencies(kernels: dict[Tensor, Compute]) -> dict[Tensor, list[Tensor]]:
-    writer = {result: key for key, kernel in kernels.items() for result in results_of(kernel)}
-    return {
-        key: [writer[source] for source in tensors_read(*kernel.exprs) if source in writer]
-        for key, kernel in kernels.items()
-    }
+def _share_statistics(
+    kernels: dict[Tensor, Compute], byproducts: dict[Tensor, list[tuple[Tensor, Store]]]
+) -> None:
+    """A statistic that some kernel computes anyway is stored from there, and loses its own."""
+    # Only the tensors from the current one on, since no earlier kernel can depend on it.
+    writers: dict[Tensor, Tensor] = {}
 
+    def depends(user: Tensor, source: Tensor) -> bool:
+        pending, seen = [user], {user}
+        while pending and source not in seen:
+            read = tensors_read(*kernels[pending.pop()].exprs)
+            fresh = {writers[each] for each in read if each in writers} - seen
+            seen |= fresh
+            pending += fresh
+        return source in seen
 
-def _depends(kernels: dict[Tensor, Compute], user: Tensor, source: Tensor) -> bool:
-    dependencies = _dependencies(kernels)
-    pending, seen = [user], {user}
-    while pending:
-        fresh = set(dependencies[pending.pop()]) - seen
-        seen |= fresh
-        pending += fresh
-    return source in seen
+    for tensor, offers in reversed(byproducts.items()):
+        writers[tensor] = tensor
+        for host, store in offers:
+            if host in kernels and not depends(host, tensor):
+                joint = replace(kernels[host], stores=(*kernels[host].stores, store))
+                if _covers(split_axes(joint)):
+                    kernels[host], writers[tensor] = joint, host
+                    del kernels[tensor]
+                    break
 
 
 def _covers(kernel: Compute) -> bool:

@@ -41,6 +41,7 @@ class Plan:
 
 def plan(graph: Graph, outputs: list[Tensor]) -> Plan:
     cuts: dict[Tensor, str] = {}
+    visible = set(outputs)
 
     def too_large(definition: Definition) -> bool:
         sources = {load.tensor for load in definition.loads if load.tensor in graph}
@@ -54,9 +55,9 @@ def plan(graph: Graph, outputs: list[Tensor]) -> Plan:
         return definition.tensor in cuts
 
     flat = flatten(graph, too_large)
-    roots = [t for t, each in flat.items() if each.reduces or t in cuts or t in outputs]
-    scores = _choose_scores(flat, roots, outputs)
-    ends = _Epilogues(graph, flat, outputs)
+    roots = [t for t, each in flat.items() if each.reduces or t in cuts or t in visible]
+    scores = _choose_scores(flat, roots, visible)
+    ends = _Epilogues(graph, flat, visible)
     cuts = {
         ends.last(tensor): "it is a contraction, which its users would have to repeat"
         for tensor in roots
@@ -66,7 +67,7 @@ def plan(graph: Graph, outputs: list[Tensor]) -> Plan:
     return _place(flat, cuts | dict.fromkeys(outputs, ""), scores)
 
 
-def _choose_scores(flat: Graph, roots: list[Tensor], outputs: list[Tensor]) -> set[Tensor]:
+def _choose_scores(flat: Graph, roots: list[Tensor], outputs: set[Tensor]) -> set[Tensor]:
     reads = readers(flat, roots)
     merits = {
         tensor: merit
@@ -120,8 +121,8 @@ def _takes_maximum(definition: Definition) -> bool:
 class _Epilogues:
     """Finds how far the elementwise operations after a contraction can join its kernel."""
 
-    def __init__(self, graph: Graph, flat: Graph, outputs: list[Tensor]) -> None:
-        self.flat, self.outputs = flat, set(outputs)
+    def __init__(self, graph: Graph, flat: Graph, outputs: set[Tensor]) -> None:
+        self.flat, self.outputs = flat, outputs
         self.tensors = list(graph)
         order = {tensor: position for position, tensor in enumerate(graph)}
         self.users = {
@@ -164,7 +165,6 @@ def _place(flat: Graph, stored: dict[Tensor, str], scores: set[Tensor]) -> Plan:
     hosts: dict[Tensor, set[Tensor]] = defaultdict(set)
     inlined: dict[Tensor, set[Tensor]] = defaultdict(set)
     row_loops: dict[Tensor, set[Expr]] = defaultdict(set)  # extents that statistics can share
-
     looped: dict[Tensor, set[Axis]] = defaultdict(set)
 
     def joins(statistic: Definition, kernel: Tensor, alone: bool) -> bool:
