@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 import threading
-from pathlib import Path
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -208,10 +207,44 @@ def test_the_pool_compiles_for_aarch64():
 
 def in_new_process(script, before="", **variables):
     header = "import os, sys, threading\nfrom runtime.test_host import *\n"
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])} | variables
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)} | variables
     command = [sys.executable, "-W", "ignore", "-c", f"{before}\n{header}{script}"]
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("threads", ["1", "3"])
+def test_ctrl_c_stops_a_long_call(threads):
+    script = """
+import signal, time
+slow = program(f"call i32 @usleep(i32 5000)\\n{COUNT}", COUNT)
+x = np.zeros(10**6, np.int64)  # half an hour's work, in batches of half a minute
+signal.signal(signal.SIGINT, signal.default_int_handler)
+threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+started = time.monotonic()
+with pytest.raises(KeyboardInterrupt):
+    slow(x)
+assert time.monotonic() - started < 5
+done = x.sum()
+time.sleep(0.1)
+assert x.sum() == done > 0 and x.max() == 1
+assert (run(slow, 50) == 2).all()
+"""
+    in_new_process(script, XEFLASH_NUM_THREADS=threads)
+
+
+def test_a_signal_handler_that_returns_lets_the_call_go_on_and_may_make_its_own():
+    script = """
+import signal
+slow, count = program(f"call i32 @usleep(i32 5000)\\n{COUNT}"), program(COUNT)
+x, seen = np.zeros(600, np.int64), []
+signal.signal(signal.SIGALRM, lambda *_: seen.append((x.sum(), run(count, 999).sum())))
+signal.setitimer(signal.ITIMER_REAL, 0.05)
+slow(x)
+((done, own),) = seen
+assert (x == 1).all() and done < len(x) and own == 999
+"""
+    in_new_process(script, XEFLASH_NUM_THREADS="3")
 
 
 def test_a_forked_child_has_a_pool_of_its_own():

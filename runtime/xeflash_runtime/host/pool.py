@@ -22,9 +22,10 @@ class _Thread(threading.local):
 
 
 def run(record: bytes) -> None:
-    """Run a packed `records.Call`, without the GIL."""
+    """Run a packed `records.Call`, without the GIL. Raises what a signal handler raises."""
+    function = _run_interruptibly if threading.get_ident() == _main_thread else _run
     # As an argument, the stack outlives a daemon thread's locals, which go at interpreter exit.
-    _run(record, _thread.stack)
+    function(record, _thread.stack)
 
 
 def _object_file() -> bytes:
@@ -43,18 +44,25 @@ def _object_file() -> bytes:
 
 
 def _start() -> None:
+    global _main_thread
+    _main_thread = threading.main_thread().ident
     has_semaphores = _reset() == 0
     threads.follow(_resize if has_semaphores else lambda count: _resize(1))
 
 
 _binary = _object_file()
 architecture = linker.architecture(_binary)
-_library = linker.link(_binary, ["xeflash_run", "xeflash_resize", "xeflash_reset"])
+_library = linker.link(
+    _binary, [f"xeflash_{name}" for name in ("run", "run_interruptibly", "resize", "reset")]
+)
 # Workers are inside this code until the process ends, even while the interpreter shuts down.
 _library.detach()
 _reset = ctypes.CFUNCTYPE(ctypes.c_int64)(_library["xeflash_reset"])
 _resize = ctypes.CFUNCTYPE(None, ctypes.c_int64)(_library["xeflash_resize"])
-_run = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p)(_library["xeflash_run"])
+_RUN_TYPES = None, ctypes.c_char_p, ctypes.c_char_p
+_run = ctypes.CFUNCTYPE(*_RUN_TYPES)(_library["xeflash_run"])
+_run_interruptibly = ctypes.PYFUNCTYPE(*_RUN_TYPES)(_library["xeflash_run_interruptibly"])
+_main_thread: int | None = None
 _thread = _Thread()
 
 _start()

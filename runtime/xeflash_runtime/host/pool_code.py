@@ -5,6 +5,9 @@ launch in `job` and moves `end` forward. Any thread claims tickets by moving `ne
 and adds them to `done` afterwards. A claim proves that the job is unfinished, so its description
 is read only then, and a worker that arrives late finds nothing to claim. The caller claims too, so
 it waits only for groups that are already running.
+
+Between groups, Python's main thread now and then takes the GIL to run signal handlers. If one
+raises, every thread skips the call's remaining groups, and the call ends in the usual way.
 """
 
 import time
@@ -17,8 +20,13 @@ from xeflash_runtime.host.records import STACK_BYTES, Call, Launch
 _SHARE = 5_000
 _WAKE = 60_000
 _SPIN = 100_000
+_SIGNAL_INTERVAL = 100_000_000  # long beside the 5 ms that getting the GIL can take
+_LINUX_COARSE_CLOCK = 6
 _BATCHES_PER_THREAD = 64
-_KERNEL, _PARAMETERS, _FIRST_TICKET = range(3)
+_LINE_WORDS = 8
+_KERNEL, _PARAMETERS, _FIRST_TICKET, _CALLER = range(4)
+# What a caller keeps on its own stack. Its Python state is 0 unless it handles signals.
+_STOPPED, _STACK, _PYTHON_STATE, _NEXT_CHECK = _CALLER_WORDS = range(4)
 _SEMAPHORE_WORDS = _ATTRIBUTE_WORDS = _MASK_WORDS = 16
 
 
@@ -46,7 +54,7 @@ _LINES = (
 
 
 def module_text(triple: str) -> str:
-    """Defines `xeflash_run(call, stack)`, `xeflash_resize(threads)` and `xeflash_reset()`."""
+    """Defines the functions whose names begin with `xeflash_`."""
     code = Code(triple)
     pool = _State(code)
     when, loop, call = code.when, code.loop, code.call
@@ -62,15 +70,45 @@ def module_text(triple: str) -> str:
         return pool.next.load() < pool.end.load()
 
     @code.define
-    def now() -> Word:
+    def read_clock(which: Word) -> Word:
         clock = code.local(2)
-        call("clock_gettime", time.CLOCK_MONOTONIC, clock)
+        call("clock_gettime", which, clock)
         return clock[0] * 10**9 + clock[1]
 
+    def now() -> Word:
+        return read_clock(time.CLOCK_MONOTONIC)
+
+    def roughly_now() -> Word:
+        return read_clock(_LINUX_COARSE_CLOCK if is_linux else time.CLOCK_MONOTONIC)
+
     @code.define
-    def run_groups(kernel: Word, parameters: Word, start: Word, stop: Word) -> None:
-        with code.count(start, stop) as group:
+    def handle_signals(caller: Word) -> None:
+        """An exception stays with the thread, and is raised when the call returns."""
+        with when(caller[_PYTHON_STATE]), when(caller[_STOPPED].equals(0)):
+            call("PyEval_RestoreThread", caller[_PYTHON_STATE])
+            caller.at(_STOPPED).store(failed(call("PyErr_CheckSignals")))
+            call("PyEval_SaveThread")
+            caller[_NEXT_CHECK] = roughly_now() + _SIGNAL_INTERVAL
+
+    @code.define
+    def run_group_as_caller(kernel: Word, parameters: Word, group: Word, caller: Word) -> None:
+        # A Python thread's own stack may be smaller than a kernel needs.
+        with code.on_stack(caller[_STACK] + STACK_BYTES):
             call(kernel, parameters, group)
+
+    @code.define
+    def run_groups(
+        kernel: Word, parameters: Word, start: Word, stop: Word, caller: Word, is_caller: Word
+    ) -> None:
+        with code.count(start, stop) as group:
+            with when(caller.at(_STOPPED).load()):
+                code.leave()
+            with when(is_caller.equals(0)):
+                call(kernel, parameters, group)
+            with when(is_caller):
+                run_group_as_caller(kernel, parameters, group, caller)
+                with when(roughly_now() > caller[_NEXT_CHECK]):
+                    handle_signals(caller)
 
     @code.define
     def start_worker() -> None:
@@ -102,7 +140,7 @@ def module_text(triple: str) -> str:
                 code.leave()
 
     @code.define
-    def run_batch() -> Word:
+    def run_batch(is_caller: Word) -> Word:
         """Try to claim and run some groups. Returns how many."""
         start, end = pool.next.load(), pool.end.load()
         stop = code.minimum(start + pool.batch.load(), end)
@@ -112,8 +150,8 @@ def module_text(triple: str) -> str:
                 with when(pool.urgent.load() & (stop + needed < end)):
                     recruit()
             job = pool.job
-            first = job[_FIRST_TICKET]
-            run_groups(job[_KERNEL], job[_PARAMETERS], start - first, stop - first)
+            groups = (ticket - job[_FIRST_TICKET] for ticket in (start, stop))
+            run_groups(job[_KERNEL], job[_PARAMETERS], *groups, job[_CALLER], is_caller)
             with when(pool.done.add(stop - start).equals(pool.awaited.load())):
                 call("sem_post", pool.finished)
             code.leave(stop - start)
@@ -154,7 +192,7 @@ def module_text(triple: str) -> str:
                     recruit()
                 code.leave()
             with when(workers < pool.threads.load()), loop(unclaimed):
-                run_batch()
+                run_batch(0)
                 idle_since[0] = now()
             code.pause()
             with when(now() - idle_since[0] > _SPIN):
@@ -166,18 +204,22 @@ def module_text(triple: str) -> str:
                 idle_since[0] = now()
 
     @code.define
-    def wait_for(end: Word) -> None:
+    def wait_for(end: Word, caller: Word) -> None:
         started = now()
         with loop(lambda: pool.done.load() < end):
             code.pause()
             # Sleeping frees this core for a worker that was descheduled in mid-group.
             with when(now() - started > _SPIN):
                 pool.awaited.store(end)
+                # A signal ends the sleep, unless it came before it.
+                handle_signals(caller)
                 with when(pool.done.load() < end):
                     call("sem_wait", pool.finished)
 
     @code.define
-    def share(launch: Word, parameters: Word, first: Word, batch: Word, started: Word) -> None:
+    def share(
+        launch: Word, parameters: Word, first: Word, batch: Word, started: Word, caller: Word
+    ) -> None:
         """Run the groups from `first` on with the workers."""
         own = code.local()
         own[0] = first
@@ -185,7 +227,7 @@ def module_text(triple: str) -> str:
         end = start + groups - first
         job = pool.job
         job[_KERNEL], job[_PARAMETERS] = launch[Launch.KERNEL], parameters
-        job[_FIRST_TICKET] = start - first
+        job[_FIRST_TICKET], job[_CALLER] = start - first, caller
         pool.batch.store(batch)
         if is_linux:
             pool.caller_cpu.store(call("sched_getcpu") & 0xFFFF_FFFF)
@@ -193,16 +235,16 @@ def module_text(triple: str) -> str:
         pool.urgent.store(back_to_back | (launch[Launch.COST] > _WAKE) | (now() - started > _WAKE))
         pool.end.store(end)
         with loop(unclaimed):
-            own[0] += run_batch()
+            own[0] += run_batch(1)
             with when(pool.urgent.load().equals(0)), when(now() - started > _WAKE):
                 pool.urgent.store(1)
         with when(own[0] > 0):
             launch[Launch.COST] = (now() - started) * groups // own[0]
-        wait_for(end)
+        wait_for(end, caller)
         pool.last_shared[0] = now()
 
     @code.define
-    def run_launch(launch: Word, buffers: Word) -> None:
+    def run_launch(launch: Word, buffers: Word, caller: Word) -> None:
         first = code.local()
         parameters = code.local(launch[Launch.PARAMETER_COUNT])
         with code.count(0, launch[Launch.PARAMETER_COUNT]) as index:
@@ -218,25 +260,34 @@ def module_text(triple: str) -> str:
             with when((threads > 1) & (first[0] + 1 < groups)):
                 worthwhile = (launch[Launch.COST] > _SHARE) | (now() - started > _SHARE)
                 with when(worthwhile), when(pool.owned.replace(0, 1)):
-                    share(launch, parameters, first[0], batch, started)
+                    share(launch, parameters, first[0], batch, started, caller)
                     pool.owned.store(0)
                     code.leave()
             stop = code.minimum(first[0] + batch, groups)
-            run_groups(launch[Launch.KERNEL], parameters, first[0], stop)
+            run_groups(launch[Launch.KERNEL], parameters, first[0], stop, caller, 1)
             first[0] = stop
         launch[Launch.COST] = now() - started
 
     @code.define
-    def run_launches(record: Word) -> None:
+    def run_launches(record: Word, stack: Word, python_state: Word) -> None:
+        # Workers read it before each group, so it lies clear of the lines that calls write.
+        caller = code.local(len(_CALLER_WORDS) + 2 * _LINE_WORDS).at(_LINE_WORDS)
+        caller[_STOPPED], caller[_STACK], caller[_PYTHON_STATE] = 0, stack, python_state
+        caller[_NEXT_CHECK] = roughly_now() + _SIGNAL_INTERVAL
         launches, count = record.at(Call.LAUNCHES), record[Call.LAUNCH_COUNT]
         with code.count(0, count) as index:
-            run_launch(launches[index], launches.at(count))
+            run_launch(launches[index], launches.at(count), caller)
 
     @code.define
     def xeflash_run(record: Word, stack: Word) -> None:
-        # A Python thread's own stack may be smaller than a kernel needs.
-        with code.on_stack(stack + STACK_BYTES):
-            run_launches(record)
+        run_launches(record, stack, 0)
+
+    @code.define
+    def xeflash_run_interruptibly(record: Word, stack: Word) -> None:
+        """Called with the GIL, which it gives up."""
+        python_state = call("PyEval_SaveThread")
+        run_launches(record, stack, python_state)
+        call("PyEval_RestoreThread", python_state)
 
     @code.define
     def xeflash_resize(threads: Word) -> None:
