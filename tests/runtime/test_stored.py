@@ -1,0 +1,50 @@
+"""An artifact that a user stored under an earlier release still loads and runs."""
+
+import json
+import platform
+import shutil
+import sys
+
+import numpy as np
+import pytest
+
+import xeflash
+from runtime.stored import FOLDER, arguments
+from xeflash_runtime.artifact import FORMAT_VERSION
+
+on_x86_linux = pytest.mark.skipif(
+    (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="it is x86-64 ELF"
+)
+
+
+@pytest.mark.parametrize(
+    ("name", "device"), [("xe2.spv", "sim:xe2"), pytest.param("host.o", "auto", marks=on_x86_linux)]
+)
+def test_version_1_runs(name, device):
+    q, k, v, total = arguments()
+    out = xeflash.load(FOLDER / name, device)(q, k, v, total)
+    weights = np.exp(q.astype("f8") @ k.astype("f8").T)
+    np.testing.assert_allclose(out, weights / weights.sum(1, keepdims=True) @ v, atol=2e-3)
+    assert total.tolist() == [*range(1, 11), *range(9, 3, -1)]
+
+
+def test_the_current_version_has_stored_artifacts():
+    assert list(FOLDER.with_name(f"version{FORMAT_VERSION}").glob("*.spv"))
+
+
+@pytest.mark.parametrize(
+    ("change", "device", "message"),
+    [
+        ({"format_version": 77, "new": 1}, "auto", "unknown format version 77"),
+        ({"target": "xe9"}, "auto", "unknown target 'xe9'"),
+        ({"target": "xe9"}, "host", "cannot run code for the target xe9"),
+        ({}, "host", "cannot run code for the target xe2: its target is host"),
+        ({}, "sim:xe-hpg", "cannot run code for the target xe2: its target is xe-hpg"),
+        ({"target": "host", "extensions": ["avx9"]}, "auto", "lacks avx9"),
+    ],
+)
+def test_what_cannot_run_is_refused_by_name(tmp_path, change, device, message):
+    manifest = json.loads((FOLDER / "xe2.json").read_text())
+    (tmp_path / "xe2.json").write_text(json.dumps(manifest | change))
+    with pytest.raises(xeflash.Error, match=message):
+        xeflash.load(shutil.copy(FOLDER / "xe2.spv", tmp_path), device)
