@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 
 from ...errors import Location
 from ...ir.dtypes import F32, HALVES
@@ -11,6 +12,7 @@ from ...ir.patterns import guard, is_contraction, tensors_read
 from ...ir.program import Compute, Function
 from ...ir.rewrite import axes_in, find, rewrite, substitute, walk
 from ...ir.scalar import cast, select
+from .pieces import in_pieces
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,9 +67,8 @@ Graph = dict[Tensor, Definition]  # in program order
 def definitions(function: Function) -> Graph:
     """Those that the function's outputs depend on."""
     graph: Graph = {}
-    for compute in function.body:
-        if not isinstance(compute, Compute):
-            continue
+    computes = (each for each in function.body if isinstance(each, Compute))
+    for compute in chain.from_iterable(map(in_pieces, computes)):
         units = {axis: ZERO for axis in compute.axes if axis.extent is ONE}
         for store in compute.stores:
             indices = tuple(substitute(index, units) for index in store.indices)

@@ -12,12 +12,12 @@ import heapq
 from collections import defaultdict
 from dataclasses import dataclass
 
-from ...ir.dtypes import INDEX
 from ...ir.expr import TRUE, Axis, Expr, Load, Op, Tensor
 from ...ir.index import product, static
 from ...ir.patterns import is_exp
 from ...ir.rewrite import walk
 from .graph import Definition, Graph, flatten, readers
+from .pieces import depths
 
 WIDEST_TILE = 256  # beyond it, a consumer needs several tiles, and each would redo the scores
 _MOST_NODES, _DEEPEST = 400, 48
@@ -45,12 +45,9 @@ def plan(graph: Graph, outputs: list[Tensor]) -> Plan:
 
     def too_large(definition: Definition) -> bool:
         sources = {load.tensor for load in definition.loads if load.tensor in graph}
-        depths: dict[Expr, int] = {}
-        for node in walk(definition.value):
-            below = max((depths[child] for child in node.children), default=0)
-            depths[node] = below + (node.dtype is not INDEX)
-        too_deep = depths[definition.value] > _DEEPEST
-        if len(sources) > _MOST_REDUCTIONS or len(depths) > _MOST_NODES or too_deep:
+        nodes = depths(definition.value)
+        too_deep = nodes[definition.value] > _DEEPEST
+        if len(sources) > _MOST_REDUCTIONS or len(nodes) > _MOST_NODES or too_deep:
             cuts[definition.tensor] = "it is too long to compute again in each of its users"
         return definition.tensor in cuts
 
