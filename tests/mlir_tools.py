@@ -56,6 +56,10 @@ def _pipe(command, text):
     return done.stdout
 
 
+def reprinted(text, *options):
+    return _pipe([require("mlir-opt"), *options], text).decode()
+
+
 def mlir_verify(*texts):
     _pipe([require("mlir-opt"), "--split-input-file"], "\n// -----\n".join(texts))
 

@@ -174,6 +174,28 @@ def test_a_deep_chain_of_operations(steps, step):
     np.testing.assert_array_equal(program(np.ones((3, 20), "f4")), [20, 20, 20])
 
 
+def chain(x, steps=150):
+    for _ in range(steps):
+        x = x * 0.999 + 0.01
+    return x
+
+
+@pytest.mark.parametrize("device", ["host", "sim:xe2"])
+@pytest.mark.parametrize("spec", ["ij->ij", "ij->i"])
+def test_a_deep_chain_inside_one_operation(device, spec):
+    w = Writer()
+    text = w.finish(w.generic(spec, lambda x, *total: sum(total, chain(x)), w.argument(3, "n")))
+    oracle = Oracle(read(text))
+    oracle.agrees_with([compile_for(device, text)(*oracle.inputs)])
+
+
+def test_a_chain_that_cannot_be_cut_is_an_error():
+    w = Writer()
+    text = w.finish(w.generic("ij->i", lambda x, total: chain(total + x, 400), w.argument(3, 9)))
+    with pytest.raises(xeflash.Error, match=r"too long to compile|nested too deeply"):
+        compile_for("host", text)
+
+
 @pytest.mark.parametrize("device", ["sim:xe2", "sim:xe-hpg"])
 def test_a_plain_sum_under_an_index_mask(device):
     w = Writer()

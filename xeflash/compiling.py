@@ -82,10 +82,12 @@ def _hardware(device: Device) -> tuple[int, int, str, tuple[str, ...]]:
 
 
 def artifact_for(function: "Function", device: Device, tuned: Mapping[str, "Settings"]) -> Artifact:
+    from xeflash_lowering.errors import refusing_depth
     from xeflash_lowering.pipeline import Compilation
 
     compilation = Compilation(function, target_of(device), tuned)
-    return compilation.artifact_with_source if device.may_need_source else compilation.artifact
+    with refusing_depth(function.location):
+        return compilation.artifact_with_source if device.may_need_source else compilation.artifact
 
 
 def _compile(function: "Function", device: Device, tuned: Mapping[str, "Settings"]) -> Artifact:

@@ -83,8 +83,7 @@ def make_plan(manifest: Manifest, arguments: tuple[Layout, ...]) -> Plan:
         _check_shape(argument, layout.shape, values)
 
     # A check explains a bad call better than the negative result size that it would cause.
-    early = [check for check in manifest.checks if names_in(check.condition) <= values.keys()]
-    _run_checks(early, values)
+    _run_checks([x for x in manifest.checks if names_in(x.condition) <= values.keys()], values)
     results = []
     for result in manifest.results:
         shape = tuple(evaluate(size, values) for size in result.shape)
@@ -92,9 +91,10 @@ def make_plan(manifest: Manifest, arguments: tuple[Layout, ...]) -> Plan:
             raise Error(f"with these arguments, {result.name} would have the shape {shape}")
         results.append(Layout.contiguous(shape, ITEM_SIZES[result.dtype]))
         values |= results[-1].quantities(result.name)
-    _run_checks([check for check in manifest.checks if check not in early], values)
+    _run_checks(manifest.checks, values)
 
-    buffers = [*(array.name for array in manifest.arrays), WORKSPACE]
+    names = (*(array.name for array in manifest.arrays), WORKSPACE)
+    buffers = {name: number for number, name in enumerate(names)}
     chosen = (_choose(launch, values, buffers) for launch in manifest.launches)
     dispatches = tuple(dispatch for dispatch in chosen if dispatch is not None)
     workspace = max((dispatch.workspace for dispatch in dispatches), default=0)
@@ -117,7 +117,7 @@ def _run_checks(checks: Sequence[Check], values: Mapping[str, int]) -> None:
             raise Error(check.message)
 
 
-def _choose(launch: Launch, values: Mapping[str, int], buffers: list[str]) -> Dispatch | None:
+def _choose(launch: Launch, values: Mapping[str, int], buffers: dict[str, int]) -> Dispatch | None:
     variant = next(
         variant
         for variant in launch.variants
@@ -129,7 +129,7 @@ def _choose(launch: Launch, values: Mapping[str, int], buffers: list[str]) -> Di
 
     def resolve(parameter: Parameter) -> int:
         if parameter.kind == "buffer":
-            return buffers.index(str(parameter.value))
+            return buffers[str(parameter.value)]
         value = evaluate(parameter.value, values)
         limit = 1 << (8 * INTEGER_BYTES[parameter.kind] - 1)
         if not -limit <= value < limit:

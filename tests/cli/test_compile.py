@@ -6,6 +6,7 @@ import pytest
 
 from xeflash import attention, attention_paged, load
 from xeflash_runtime.artifact import Artifact
+from xeflash_runtime.devices import find_device
 
 
 def test_writes_both_files_for_xe2_by_default(xeflash, doubling):
@@ -113,3 +114,10 @@ def test_opt_prints_mlir_that_runs(xeflash, examples):
     assert "linalg.softmax" not in xeflash("opt", "out.mlir").out
     xeflash("run", "out.mlir", "--device", "host", "--reference", examples / "softmax.mlir")
     assert "unknown transformation" in xeflash("opt", "out.mlir", "-p", "absent", status=1).err
+
+
+def test_a_host_artifact_does_without_the_features_that_are_removed(xeflash, doubling, monkeypatch):
+    removed = sorted(find_device("host").features)[-1]
+    monkeypatch.setenv("XEFLASH_HOST_FEATURES", f"-{removed}")
+    xeflash("compile", doubling(), "--target", "host", "-o", "a.o")
+    xeflash("run", "a.o", "--reference", doubling())

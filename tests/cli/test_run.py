@@ -1,8 +1,12 @@
 import os
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
+
+from outside_tools import require
+from xeflash import source
 
 
 def test_the_first_command_of_the_readme(xeflash, examples):
@@ -75,3 +79,32 @@ def test_a_missing_file_or_device(xeflash, doubling):
     assert "cannot read absent.mlir" in xeflash("run", "absent.mlir", status=1).err
     assert "cannot read absent.spv" in xeflash("run", "absent.spv", status=1).err
     assert "unknown device" in xeflash("run", doubling(), "--device", "tpu", status=1).err
+
+
+@pytest.mark.parametrize("dtype", ["f32", "bf16"])
+def test_big_endian_and_fortran_ordered_inputs(xeflash, doubling, dtype):
+    values = np.asfortranarray(np.arange(6, dtype=">f4").reshape(2, 3))
+    np.savez("in.npz", arg0=values)
+    xeflash("run", doubling(dtype), "--inputs", "in.npz", "-o", "out.npz", "--check")
+    np.testing.assert_array_equal(np.load("out.npz")["out0"], 2 * values)
+
+
+def test_running_out_of_memory_is_one_line(xeflash, doubling):
+    sizes = [f"--size=arg0.size{axis}={2**28}" for axis in range(2)]
+    assert xeflash("run", doubling(), *sizes, status=1).err.startswith("xeflash: error: out of mem")
+
+
+def test_a_file_past_the_limit_is_refused(xeflash, monkeypatch):
+    with open("huge.mlir", "wb") as sparse:
+        sparse.truncate(2**40)
+    assert "larger than the limit of 1 GiB" in xeflash("run", "huge.mlir", status=1).err
+    monkeypatch.setattr(source, "MAX_LENGTH", 2**22)
+    assert "larger than the limit" in xeflash("run", "/dev/zero", status=1).err
+
+
+def test_bytecode_gets_the_command_that_converts_it(xeflash, doubling):
+    command = [require("mlir-opt"), doubling(), "--emit-bytecode", "-o", "a.mlirbc"]
+    subprocess.run(command, check=True)
+    advice = xeflash("run", "a.mlirbc", status=1).err.partition("convert it with: ")[2].split()
+    subprocess.run(advice, check=True)
+    xeflash("run", advice[-1], "--check")

@@ -50,6 +50,11 @@ def test_division_by_zero(op):
         evaluate((op, 1, "n"), {"n": 0})
 
 
+def test_a_product_cannot_grow_without_bound():
+    with pytest.raises(Error, match="more than 128 bits"):
+        evaluate(("*", *["n"] * 500), {"n": 2**62})
+
+
 def test_round_trips(example, tmp_path):
     example.save(tmp_path / "x.spv")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["x.json", "x.spv"]
@@ -85,6 +90,9 @@ VARIANT = ("launches", 0, "variants", 1)
         (("constants", 0, "shape"), [3], "const0 holds 4 bytes"),
         ((*VARIANT, "guard"), 1, "must end with a variant that has no guard"),
         ((*VARIANT, "kernel"), "a\0b", "control character"),
+        ((*VARIANT, "kernel"), "", "a kernel has no name"),
+        (("results", 0, "shape"), [1] * 65, "rank 65, above the limit of 64"),
+        ((*VARIANT, "workspace"), 2**128, "more than 128 bits"),
         ((*VARIANT, "groups"), [1], "same length"),
         ((*VARIANT, "group_size"), [1, 0], "must be positive"),
         ((*VARIANT, "workspace"), 1.5, "must be a formula"),

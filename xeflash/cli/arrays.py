@@ -3,7 +3,6 @@
 import io
 import math
 import zipfile
-import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -62,13 +61,16 @@ def read_npz(path: str, arguments: Sequence[Array]) -> list[HostArray]:
                 if missing := [x.name for x in arguments if x.name not in stored]:
                     held = ", ".join(stored) or "nothing"
                     raise Error(f"{path} lacks {', '.join(missing)}; it holds {held}")
-                arrays = [np.asarray(stored[argument.name]) for argument in arguments]
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise Error(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
-    return [
-        array.astype(numpy_dtype("bf16")) if x.dtype == "bf16" and array.dtype == "f4" else array
-        for x, array in zip(arguments, arrays, strict=True)
-    ]
+                return [_as_declared(np.asarray(stored[x.name]), x) for x in arguments]
+    except Error:
+        raise
+    except Exception as error:  # Each layer and each decompressor has exceptions of its own.
+        raise Error(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def _as_declared(array: HostArray, declared: Array) -> HostArray:
+    stands_for_bf16 = declared.dtype == "bf16" and array.dtype.name == "float32"
+    return array.astype(numpy_dtype("bf16")) if stands_for_bf16 else array
 
 
 def as_npz(arrays: Sequence[HostArray]) -> bytes:

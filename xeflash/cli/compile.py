@@ -7,10 +7,11 @@ from pathlib import Path
 from xeflash_lowering.ir.program import Function
 from xeflash_lowering.pipeline import Compilation
 from xeflash_lowering.targets.registry import find_target
-from xeflash_runtime.devices import TARGETS
+from xeflash_runtime.devices import TARGETS, find_device
 from xeflash_runtime.devices.targets import HOST
 from xeflash_runtime.errors import Error
 
+from ..compiling import target_of
 from ..source import Source
 from .attention import Variant, add_options
 from .explain import explain
@@ -40,7 +41,8 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> None:
-    target = find_target(options.target)
+    # As in Python, the environment sets the host's features and its number of threads.
+    target = target_of(find_device(HOST)) if options.target == HOST else find_target(options.target)
     stage = options.emit and printer_for(options.emit, target)
     compilation = Compilation(_function(options), target)
     if stage:

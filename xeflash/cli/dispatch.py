@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 
+from xeflash_lowering.errors import refusing_depth
 from xeflash_runtime.errors import Error
 
 COMMANDS = {
@@ -64,4 +65,5 @@ def _dispatch(arguments: Sequence[str]) -> int:
     if "command" not in options:
         parser.print_help(sys.stderr)
         return 2
-    return options.command(options) or 0
+    with refusing_depth():
+        return options.command(options) or 0

@@ -11,6 +11,7 @@ from bisect import bisect_left
 from collections.abc import Iterable
 from typing import TypeAlias
 
+from ..errors import CompileError
 from .dtypes import I1, INDEX
 from .expr import FALSE, ONE, TRUE, ZERO, Axis, Const, Expr, Op, Size, as_index
 
@@ -19,6 +20,7 @@ Terms: TypeAlias = dict[Monomial, int]
 
 SIZE_LIMIT = 2**31
 _PROOF_STEPS = 400
+_MOST_TERMS = 10_000
 
 
 def terms(x: Expr) -> Terms:
@@ -65,6 +67,8 @@ def _sum(a: Terms, b: Terms, scale: int = 1) -> Terms:
 
 
 def _product(a: Terms, b: Terms) -> Terms:
+    if len(a) * len(b) > _MOST_TERMS:
+        raise CompileError(f"a product of indices expands to more than {_MOST_TERMS:,} terms")
     total: Terms = {}
     for left, x in a.items():
         for right, y in b.items():

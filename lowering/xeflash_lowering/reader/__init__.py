@@ -9,13 +9,9 @@ from .text.source import Source
 
 __all__ = ["read"]
 
-_LARGEST_FILE = 2**30
-
 
 def read(text: str, file: str = "<string>", func: str | None = None) -> Function:
     """The function named `func`, or the only entry point. Bad input is a `CompileError`."""
-    if len(text) > _LARGEST_FILE:
-        raise CompileError("the file is larger than 1 GiB", Source("", file).location(0))
     source = Source(text, file)
     if text.startswith("ML") and text[3:4] == "R" and not text[2].isascii():
         note = f"convert it with: mlir-opt {file} -o text.mlir"

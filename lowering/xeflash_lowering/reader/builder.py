@@ -24,7 +24,6 @@ Converter: TypeAlias = Callable[["Builder", Node], Meaning | Sequence[Meaning]]
 C = TypeVar("C", bound=Converter)
 
 CONVERTERS: dict[str, Converter] = {}
-_OPERATION_LIMIT = 500_000
 
 
 def converts(*names: str) -> Callable[[C], C]:
@@ -59,7 +58,7 @@ class Builder:
         self.in_loop = False
         self.calls = [routine]
         self.written: dict[Node, set[Value]] = {}
-        self._serials, self._converted = count(), count()
+        self._serials = count()
 
     def run(self, block: Block, arguments: Sequence[Meaning], terminator: str) -> list[Meaning]:
         """Converts a region, and returns what it yields."""
@@ -75,8 +74,6 @@ class Builder:
 
     def convert(self, node: Node) -> None:
         with self.at(node):
-            if next(self._converted) > _OPERATION_LIMIT:
-                raise CompileError(f"the program has more than {_OPERATION_LIMIT} operations")
             if node.name.endswith((".yield", ".return")):
                 raise CompileError(f"{node.name} cannot stand here")
             if node.name not in CONVERTERS:

@@ -1,5 +1,6 @@
 """Converts the entry function, again and again until its sizes are all unified."""
 
+from ..errors import CompileError
 from ..ir.expr import Tensor, as_index
 from ..ir.program import Function, Operation
 from .access import allocate, value_of
@@ -7,10 +8,14 @@ from .builder import Builder, Meaning
 from .dialects.func import inline
 from .sizes import Sizes
 from .text.module import Module, Routine
+from .text.syntax import OPERATION_LIMIT
 from .views import View
 
 
 def convert_function(module: Module, routine: Routine) -> Function:
+    if module.inlined_length(routine) > OPERATION_LIMIT:
+        message = f"the program has more than {OPERATION_LIMIT:,} operations"
+        raise CompileError(message, routine.location)
     sizes = Sizes()
     while True:
         solved = len(sizes.solved)

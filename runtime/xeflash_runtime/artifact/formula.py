@@ -17,6 +17,7 @@ from xeflash_runtime.errors import Error
 Formula: TypeAlias = int | str | tuple["Formula", ...]
 
 MAX_DEPTH = 128
+MAX_BITS = 128
 
 _BINARY: dict[str, Callable[[int, int], int]] = {
     "-": operator.sub,
@@ -51,6 +52,7 @@ def names_in(formula: object, depth: int = 0) -> set[str]:
         raise Error(f"a formula is nested more than {MAX_DEPTH} deep")
     match formula:
         case int() if not isinstance(formula, bool):
+            _bounded(formula)
             return set()
         case str():
             return {formula}
@@ -80,7 +82,14 @@ def evaluate(formula: Formula, values: Mapping[str, int]) -> int:
                 return int(_BINARY[op](evaluate(left, values), evaluate(right, values)))
             except ZeroDivisionError:
                 raise Error(f"division by zero in {describe(formula)}") from None
-    return int(_VARIADIC[str(formula[0])](evaluate(each, values) for each in formula[1:]))
+    operands = (evaluate(each, values) for each in formula[1:])
+    return _bounded(int(_VARIADIC[str(formula[0])](operands)))
+
+
+def _bounded(value: int) -> int:
+    if value.bit_length() > MAX_BITS:
+        raise Error(f"a formula's value has more than {MAX_BITS} bits")
+    return value
 
 
 def describe(formula: Formula) -> str:

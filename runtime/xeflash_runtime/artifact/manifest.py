@@ -21,6 +21,7 @@ ITEM_SIZES = {
     "i64": 8,
 }
 ALIGNMENT = 64
+MAX_RANK = 64
 WORKSPACE = "workspace"
 
 
@@ -41,6 +42,8 @@ class Array:
     def __post_init__(self) -> None:
         _require_one_of(f"the dtype of {self.name}", self.dtype, ITEM_SIZES)
         _require_one_of(f"the access of {self.name}", self.access, ("read", "write", "update"))
+        if len(self.shape) > MAX_RANK:
+            raise Error(f"{self.name} has rank {len(self.shape)}, above the limit of {MAX_RANK}")
 
 
 @dataclass(frozen=True)
@@ -93,6 +96,8 @@ class Variant:
     workspace: Formula = 0
 
     def __post_init__(self) -> None:
+        if not self.kernel:
+            raise Error("a kernel has no name")
         if not 1 <= len(self.groups) == len(self.group_size) <= 3:
             raise Error(f"{self.kernel}: groups and group_size must have the same length, 1 to 3")
         if min(self.group_size) < 1:

@@ -43,5 +43,7 @@ def blaming(place: object) -> Iterator[None]:
         raise UndefinedBehaviour(f"{place}: {fault}") from None
     except Unsupported as feature:
         raise Error(f"{place}: the simulator does not support {feature}") from None
-    except (LookupError, TypeError, ValueError) as cause:
+    except MemoryError as cause:
+        raise Error(f"{place}: the simulator is out of memory. {cause}".strip()) from None
+    except (ArithmeticError, LookupError, RecursionError, TypeError, ValueError) as cause:
         raise Error(f"{place}: malformed SPIR-V ({cause!r}); check it with spirv-val") from cause

@@ -7,6 +7,13 @@ HEADER = """!T = tensor<4x6xf32>
 func.func @f(%x: !T, %s: f32, %n: index) {
   %c9 = arith.constant 9 : index
 """
+SQUARES = "".join(f"%v{n + 1} = arith.muli %v{n}, %v{n} : index\n" for n in range(40))
+
+
+def calls(depth, each):
+    """Functions that call the next one `each` times."""
+    bodies = [f"call @f{n + 1}() : () -> ()\n" * each for n in range(depth)]
+    return "".join(f"func.func @f{n}() {{ {x} return }}\n" for n, x in enumerate([*bodies, ""]))
 
 
 @pytest.mark.parametrize(
@@ -34,6 +41,7 @@ func.func @f(%x: !T, %s: f32, %n: index) {
         ("%y = tensor.empty(%n) : tensor<?xf32>", "depends on data"),
         ("%y = tensor.empty() : tensor<2xf8E5M2>", "unsupported type f8E5M2"),
         (f"%y = tensor.empty() : tensor<{'1x' * 33}f32>", "above the limit of 32"),
+        (f"%y = tensor.empty() : tensor<{'1x' * 10**6}f32>", "above the limit of 32"),
         ("%y = linalg.matmul ins(%x, %x : !T, !T) outs(%x : !T) -> !T", "is 4, but must equal"),
         ("%y = linalg.softmax dimension(2) ins(%x : !T) outs(%x : !T) -> !T", "no dimension 2"),
         ("%y = linalg.index 0 : index", "no loop d0"),
@@ -75,8 +83,19 @@ def test_the_whole_message():
         (HEADER + "return %s : f32 }", "must return nothing"),
         ("func.func @f(%x: !torch.vtensor<[2],f32>)", "linalg-on-tensors"),
         ("\x00\x01", "unexpected character"),
+        ("module {" * 34, "modules are nested more than 32 deep"),
+        (calls(34, each=1), "calls are nested more than 32 deep"),
+        (calls(30, each=2), "more than 500,000 operations"),
+        (HEADER + "%v0 = arith.addi %n, %c9 : index\n" + SQUARES + "return }", "10,000 terms"),
     ],
+    ids=lambda value: ascii(value[:30]),
 )
 def test_bad_files(text, message):
     with pytest.raises(CompileError, match=message):
         read(text)
+
+
+def test_a_message_cannot_steer_the_terminal():
+    with pytest.raises(CompileError, match="tosa") as caught:
+        read(f"{HEADER}  %y = tosa.abs %x // \x1b[2J\a\n")
+    assert str(caught.value).replace("\n", "").isprintable()

@@ -13,6 +13,7 @@ NEGATE = """func.func @negate(%x: f32) -> f32 {
   return %y : f32
 }
 """
+TAGGED = NEGATE.replace("negf %x", "negf %x {tag = #a60}")
 SCRIPT = """module attributes {transform.with_named_sequence} {
   transform.named_sequence @main(%a: !transform.any_op {transform.readonly}) {
     %0 = transform.unheard_of ops{["func.func }"]} <<~ // }
@@ -31,6 +32,8 @@ def constant(literal, rest=""):
     "text",
     [
         NEGATE.replace("\n", "\r\n"),
+        NEGATE.replace("\n", " // a comment\r"),
+        "#a0 = 1\n" + "".join(f"#a{n + 1} = [#a{n}, #a{n}]\n" for n in range(60)) + TAGGED,
         "\ufeff// größer 大\n" + NEGATE.replace("%y", "%größe").replace("@negate", '@"n\\C3\\A9g"'),
         NEGATE.replace("negf %x : f32", 'negf %x : f32 loc(fused<"a">[#later, "b":1:2 to :9])'),
         SCRIPT + NEGATE + "transform.sequence failures(propagate) { ~ }",
@@ -38,6 +41,7 @@ def constant(literal, rest=""):
         NEGATE + NEGATE.replace("func @negate", "func private @unused"),
         NEGATE.replace("-> f32", '-> (f32 {jax.result_info = ""})'),
     ],
+    ids=lambda text: ascii(text[:30]),
 )
 def test_trappings_change_nothing(text):
     assert interpret(read(text), [2.0]) == [-2.0]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ...errors import CompileError
+from ...errors import CompileError, printable
 from ...ir.dtypes import I1
 from ..builder import Builder, Meaning, converts
 from ..text.module import Routine
@@ -41,5 +41,6 @@ def _call(builder: Builder, node: Node) -> list[Meaning]:
 @converts("cf.assert")
 def _assert(builder: Builder, node: Node) -> list[Meaning]:
     (condition,) = node.operands
-    builder.require(~builder.guard | builder.scalar(condition, I1), node.get("msg", str))
+    message = printable(node.get("msg", str))
+    builder.require(~builder.guard | builder.scalar(condition, I1), message)
     return []

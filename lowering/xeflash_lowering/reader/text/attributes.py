@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from xdsl.context import Context
 from xdsl.dialects import builtin
-from xdsl.ir import Attribute, Data
+from xdsl.ir import Attribute, Data, TypeAttribute
 from xdsl.parser import AttrParser, ParserState
 from xdsl.utils.exceptions import ParseError
 from xdsl.utils.lexer import Input
@@ -22,6 +22,9 @@ from .source import Source
 from .syntax import RANK_LIMIT, Dense, Signature, Type
 
 _SIMPLE_TYPE = re.compile(r"(?:tensor|memref|vector)<[\w?]+>")
+# xDSL takes quadratic time over a shape, so one that is too long is found beforehand.
+_LONG_SHAPE = re.compile(rf"\w++\s*+<(?:\s*+[\d?]++\s*+x){{{RANK_LIMIT + 1}}}")
+_RANK_MESSAGE = f"this type's rank is above the limit of {RANK_LIMIT}"
 _DTYPES = {dtype.value: dtype for dtype in DType}
 
 
@@ -104,6 +107,11 @@ class AttributeParser(AttrParser):
             self._types[simple[0]] = parsed
         return parsed
 
+    def parse_optional_type(self) -> TypeAttribute | None:
+        if _LONG_SHAPE.match(self.source.text, self.pos):
+            self.fail(_RANK_MESSAGE)
+        return super().parse_optional_type()
+
     def types(self) -> list[Type]:
         """One type, or any number in parentheses."""
         if self.spelling != "(":
@@ -117,7 +125,7 @@ class AttributeParser(AttrParser):
 
     def attribute(self) -> Any:
         with self.located(self.pos):
-            return _plain(self.parse_attribute())
+            return _plain(self.parse_attribute(), {})
 
     def dictionary(self) -> dict[str, Any]:
         return dict(self.attribute()) if self.spelling == "{" else {}
@@ -181,7 +189,7 @@ def _type(parsed: Attribute) -> Type:
         shape = tuple(None if n == builtin.DYNAMIC_INDEX else n for n in parsed.get_shape())
         element = _type(parsed.element_type)
         if len(shape) > RANK_LIMIT:
-            raise CompileError(f"rank {len(shape)} is above the limit of {RANK_LIMIT}")
+            raise CompileError(_RANK_MESSAGE)
         if any(extent and extent >= 2**48 for extent in shape):
             raise CompileError(f"{parsed} is too large")
         if element.kind == "scalar":
@@ -200,12 +208,17 @@ def _type(parsed: Attribute) -> Type:
     raise CompileError(f"unsupported type {name}", note=conversion_hint(name.lstrip("!")) or note)
 
 
-def _plain(parsed: Attribute) -> Any:
+def _plain(parsed: Attribute, done: dict[int, Any]) -> Any:
+    def part(item: Attribute) -> Any:
+        if id(item) not in done:  # aliases of aliases share their parts, exponentially often
+            done[id(item)] = _plain(item, done)
+        return done[id(item)]
+
     match parsed:
         case builtin.ArrayAttr():
-            return [_plain(item) for item in parsed.data]
+            return [part(item) for item in parsed.data]
         case builtin.DictionaryAttr():
-            return {key: _plain(item) for key, item in parsed.data.items()}
+            return {key: part(item) for key, item in parsed.data.items()}
         case builtin.DenseArrayBase():
             return list(parsed.get_values())
         case builtin.IntegerAttr() | builtin.FloatAttr():

@@ -77,13 +77,32 @@ class Module:
         note = "keep one of them, or give them different names"
         raise CompileError(f"several functions are named @{name}", found[1].location, note)
 
+    def inlined_length(self, entry: Routine) -> int:
+        """How many operations `entry` has once its calls are inlined, without inlining them."""
+        lengths: dict[Routine, int] = {}
+
+        def measure(routine: Routine | None, depth: int) -> int:
+            if routine is None or depth > NESTING_LIMIT:  # inlining reports these, and recursion
+                return 0
+            if routine not in lengths:
+                lengths[routine] = sum(1 for _ in _nodes(routine.body))
+                callees = [self.routines.get((routine.scope, x)) for x in _callees(routine.body)]
+                lengths[routine] += sum([measure(callee, depth + 1) for callee in callees])
+            return lengths[routine]
+
+        return measure(entry, 0)
+
+
+def _nodes(block: Block | None) -> Iterator[Node]:
+    for node in block.nodes if block else ():
+        yield node
+        for region in node.regions:
+            yield from _nodes(region)
+
 
 def _callees(block: Block | None) -> Iterator[str]:
-    for node in block.nodes if block else ():
-        if node.name == "func.call":
-            yield str(node.attributes.get("callee"))
-        for region in node.regions:
-            yield from _callees(region)
+    named = (node.attributes.get("callee") for node in _nodes(block) if node.name == "func.call")
+    return (name for name in named if isinstance(name, str))
 
 
 def parse_module(source: Source, formats: Mapping[str, str], tolerant: bool) -> Module:

@@ -8,7 +8,7 @@ from ...errors import Location
 
 class Source:
     def __init__(self, text: str, file: str) -> None:
-        self.text, self.file = text.removeprefix("\ufeff"), file
+        self.text, self.file = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")), file
         self._lines = [0, *(match.end() for match in re.finditer("\n", self.text))]
         self._splits = [match.start() for match in re.finditer(r"// -----(?=\s)", self.text)]
         self._last = (0, "")
@@ -19,7 +19,7 @@ class Source:
         start = self._lines[line - 1]
         if self._last[0] != line:  # a whole program may stand on one line: share it
             end = self._lines[line] if line < len(self._lines) else None
-            self._last = line, self.text[start:end].rstrip("\r\n")
+            self._last = line, self.text[start:end].rstrip("\n")
         return Location(self.file, line, position - start + 1, self._last[1])
 
     def part(self, position: int) -> int:

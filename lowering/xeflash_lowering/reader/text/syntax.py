@@ -16,6 +16,7 @@ T = TypeVar("T")
 DYNAMIC = -(2**63)  # in a list of integers, the place of an operand
 RANK_LIMIT = 32
 NESTING_LIMIT = 32
+OPERATION_LIMIT = 500_000
 
 
 @dataclass(frozen=True)

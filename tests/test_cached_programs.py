@@ -1,0 +1,108 @@
+"""What the disk cache does to `xeflash.compile`. `runtime/test_cache.py` tests the store."""
+
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import xeflash
+from xeflash import compiling
+from xeflash_lowering.pipeline import Compilation
+from xeflash_runtime import cache
+from xeflash_runtime.devices import find_device
+
+TEXT = """
+func.func @double(%x: tensor<?xf32>) -> tensor<?xf32> {
+  %y = arith.addf %x, %x : tensor<?xf32>
+  return %y : tensor<?xf32>
+}
+func.func private @square(%x: tensor<?xf32>) -> tensor<?xf32> {
+  %y = arith.mulf %x, %x : tensor<?xf32>
+  return %y : tensor<?xf32>
+}
+"""
+THREE = np.float32([3])
+
+
+@pytest.fixture
+def compilations(tmp_path, monkeypatch):
+    """Grows by one at each miss of an empty cache."""
+    monkeypatch.setenv("XEFLASH_CACHE_DIR", str(tmp_path))
+    seen, compile_anew = [], compiling.artifact_for
+    monkeypatch.setattr(compiling, "artifact_for", lambda *x: seen.append(x) or compile_anew(*x))
+    return seen
+
+
+def test_whatever_affects_the_code_is_in_the_key(compilations, monkeypatch):
+    host = find_device("host")
+    calls = [
+        (TEXT, None, host, 6),
+        (TEXT, "square", host, 9),
+        (TEXT.replace("addf", "subf"), None, host, 0),
+        (TEXT, None, "sim:xe2", 6),
+        (TEXT, None, "sim:cpu", 6),
+        (TEXT, None, replace(find_device("sim:cpu"), vector_lanes=8), 6),
+        (TEXT, None, replace(host, compute_units=host.compute_units + 1), 6),
+        (TEXT, None, replace(host, features=frozenset()), 6),
+        (TEXT, None, replace(host, cpu_name="generic"), 6),
+    ]
+    for text, func, device, expected in calls * 2:
+        assert xeflash.compile(text, func, device)(THREE) == expected
+    assert len(compilations) == len(calls)
+    monkeypatch.setattr(compiling, "_compiler_version", lambda: "the next release")
+    xeflash.compile(TEXT, device=host)
+    assert len(compilations) == len(calls) + 1
+
+
+def test_a_changed_source_file_is_another_compiler(tmp_path, monkeypatch):
+    (tmp_path / "xeflash_lowering").mkdir()
+    (module := tmp_path / "xeflash_lowering" / "__init__.py").write_text("TILE = 16")
+    monkeypatch.delitem(sys.modules, "xeflash_lowering", raising=False)
+    monkeypatch.syspath_prepend(tmp_path)
+    before = compiling._compiler_version.__wrapped__()
+    module.write_text("TILE = 32")
+    os.utime(module, (0, 0))
+    assert compiling._compiler_version.__wrapped__() != before
+
+
+def test_a_damaged_cache_is_mended(compilations):
+    xeflash.compile(TEXT, device="host")
+    for path in cache.directory().iterdir():
+        path.write_bytes(path.read_bytes().replace(b"kernel0", b"kernel1"))
+    for _ in range(2):
+        assert xeflash.compile(TEXT, device="host")(THREE) == 6
+    assert len(compilations) == 2
+
+
+def test_names_from_a_file_stay_out_of_code_and_paths(compilations, tmp_path):
+    name = r"../evil\22 */\0A#evil\1B[2J\09\C2\A0"
+    check = f"""%evil = arith.constant 0 : index
+        %n = tensor.dim %x, %evil : tensor<?xf32>
+        %ok = arith.cmpi sgt, %n, %evil : index
+        cf.assert %ok, "{name}"
+        %y ="""
+    text = TEXT.replace("@double", f'@"{name}"').replace("%y =", check, 1)
+    device = find_device("sim:xe2")
+    for _ in range(2):
+        program = xeflash.compile(text, device=device)
+        with pytest.raises(xeflash.Error, match=r'^\.\./evil" \*/ #evil \[2J  $'):
+            program(THREE[:0])
+    ((function, *_),) = compilations
+    stages = Compilation(function, compiling.target_of(device))
+    assert "evil" not in stages.llvm + stages.opencl
+    assert [path.name for path in tmp_path.iterdir()] == ["entries"]
+    assert all(path.name.isalnum() for path in cache.directory().iterdir())
+
+
+def test_nothing_is_unpickled(tmp_path):
+    script = f"""
+import pickle, numpy, xeflash
+from xeflash_runtime.devices import list_devices
+pickle.load = pickle.loads = pickle.Unpickler = None
+for device in 2 * [each for each in list_devices() if each.spec in ("host", "opencl:cpu")]:
+    assert xeflash.compile({TEXT!r}, device=device)(numpy.float32([3])) == 6
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
