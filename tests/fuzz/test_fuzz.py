@@ -6,6 +6,7 @@ import json
 import shutil
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 from random import Random
 
 import numpy as np
@@ -16,7 +17,9 @@ from fuzz import mutations
 from mlir_samples import SAMPLES
 from mlir_tools import reprinted
 from runtime.stored import FOLDER, arguments
+from xeflash.cli import main
 from xeflash.cli.arrays import read_npz
+from xeflash.tune.store import Record
 from xeflash_lowering.errors import CompileError
 from xeflash_lowering.ir.verify import verify
 from xeflash_lowering.pipeline import to_kernels
@@ -111,6 +114,19 @@ def test_the_simulators_decoder(seed, run):
         run(xeflash.Program(damaged, find_device("sim:xe2")))
 
     assert fuzz(attempt, seed, 150).keys() == {"worked", "refused"}
+
+
+def test_the_tuning_results(seed, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("XEFLASH_DATA_DIR", str(tmp_path))
+    document = json.loads((Path(__file__).parents[1] / "tune" / "version1.json").read_text())
+    (path := tmp_path / "tuning" / "device" / "kernel.json").parent.mkdir(parents=True)
+
+    def attempt(random):
+        path.write_text(json.dumps(mutations.of_json(document, random)))
+        assert main(["tune", "--list"]) == 0
+        Record.read(path)
+
+    assert fuzz(attempt, seed, 100).keys() == {"worked", "refused"}
 
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])

@@ -80,9 +80,10 @@ def test_a_schedule_that_no_longer_compiles_is_ignored(monkeypatch):
         (b'{"version": 2}', "format version 2"),
         (b"\xff{", "not a valid"),
         (b"[]", "not a valid"),
-        (VERSION_1.read_bytes().replace(b": 8", b': "8"'), "not a valid"),
+        (b'{"version": 1,\n}', "line 2 column 1"),
+        (VERSION_1.read_bytes().replace(b": 8", b': "8"'), "integers as 'schedule'"),
     ],
-    ids=["newer", "garbage", "list", "wrong type"],
+    ids=["newer", "garbage", "list", "syntax", "wrong type"],
 )
 def test_a_file_that_is_not_understood_is_reported_and_kept(content, message, capsys):
     store.save(DEVICE, "another kernel", {"rows": 8}, "", 1.5)

@@ -7,7 +7,7 @@ import hashlib
 import json
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Self
@@ -21,6 +21,18 @@ from xeflash_runtime.files import write_atomically
 from ..probes.driver import driver_version
 
 VERSION = 1
+_FIELDS: dict[str, tuple[str, Callable[[object], bool]]] = {
+    "version": ("an integer", lambda x: x == VERSION),
+    **dict.fromkeys(
+        ("device", "driver", "target", "kernel", "program"),
+        ("a string", lambda x: isinstance(x, str)),
+    ),
+    "speedup": ("a number", lambda x: isinstance(x, int | float) and abs(x) < 1e300),
+    "schedule": (
+        "an object of integers",
+        lambda x: isinstance(x, dict) and all(isinstance(each, int) for each in x.values()),
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -49,15 +61,16 @@ class Record:
             return None
         except OSError as error:
             raise Error(f"cannot read {path}: {error.strerror}") from None
-        except (ValueError, RecursionError):
-            data = None
+        except (ValueError, RecursionError) as error:
+            raise _invalid(path, str(error)) from None
         if isinstance(data, dict) and data.get("version", VERSION) != VERSION:
             raise Error(
                 f"{path} has format version {data['version']!r}, and this xeflash reads only "
                 f"{VERSION}; upgrade xeflash, or move the file away"
             )
-        if not _is_record(data):
-            raise Error(f"{path} is not a valid tuning result; repair it, or move it away")
+        for name, (kind, fits) in _FIELDS.items():
+            if not (isinstance(data, dict) and fits(data.get(name))):
+                raise _invalid(path, f"it needs {kind} as {name!r}")
         return cls(**{field.name: data[field.name] for field in fields(cls)})
 
 
@@ -135,13 +148,5 @@ def _read_all(folder: Path, pattern: str) -> tuple[dict[Path, Record], list[str]
     return records, problems
 
 
-def _is_record(data: object) -> bool:
-    texts = ("device", "driver", "target", "kernel", "program")
-    return (
-        isinstance(data, dict)
-        and "version" in data
-        and all(isinstance(data.get(name), str) for name in texts)
-        and isinstance(data.get("speedup"), int | float)
-        and isinstance(data.get("schedule"), dict)
-        and all(isinstance(value, int) for value in data["schedule"].values())
-    )
+def _invalid(path: Path, cause: str) -> Error:
+    return Error(f"{path} is not a valid tuning result ({cause}); repair it, or move it away")
