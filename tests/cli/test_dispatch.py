@@ -1,11 +1,14 @@
+import io
 import os
+import signal
 import subprocess
 import sys
 
 import pytest
 
-from xeflash.cli import devices
+from xeflash.cli import main
 from xeflash.cli.dispatch import COMMANDS
+from xeflash_lowering import pipeline
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -26,12 +29,39 @@ def test_devices_gives_each_target_with_a_reason(xeflash):
     assert lines[-1].startswith("auto is ")
 
 
-def test_ctrl_c_is_one_line(xeflash, monkeypatch):
-    def interrupted(options):
-        raise KeyboardInterrupt
+def test_ctrl_c_leaves_no_file_and_no_process(xeflash, doubling, monkeypatch):
+    started, start = [], subprocess.Popen
+    monkeypatch.setattr(
+        subprocess, "Popen", lambda *a, **k: started.append(start(*a, **k)) or started[-1]
+    )
+    monkeypatch.setattr(pipeline, "emit", lambda *_: signal.raise_signal(signal.SIGINT))
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        assert xeflash("compile", doubling(), status=130).err == "xeflash: interrupted\n"
+    finally:
+        signal.signal(signal.SIGINT, earlier)
+    assert not os.listdir() and [each.wait(60) for each in started] == [-signal.SIGKILL]
 
-    monkeypatch.setattr(devices, "run", interrupted)
-    assert xeflash("devices", status=130).err == "xeflash: interrupted\n"
+
+def test_ctrl_c_ends_a_command_that_is_stuck_in_a_driver():
+    script = """
+import signal, time
+from xeflash.cli import devices, interrupts, main
+signal.signal(signal.SIGINT, lambda *_: None)  # Python's handler does not get to raise.
+devices.run = lambda options: signal.raise_signal(signal.SIGINT) or time.sleep(60)
+interrupts.GRACE_SECONDS = 0.01
+main(["devices"])
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True)
+    assert (done.returncode, done.stderr) == (130, b"xeflash: interrupted\n")
+
+
+def test_a_name_need_not_fit_the_terminals_encoding(doubling, monkeypatch):
+    path = doubling()
+    path.write_text(path.read_text().replace("@double", '@"größe\\1B"'), "utf-8")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii"))
+    assert main(["compile", str(path), "--explain"]) == 0
+    assert sys.stdout.buffer.getvalue().startswith(rb"@gr\xf6\xdfe  on xe2")
 
 
 def test_a_closed_pipe_ends_quietly(examples):

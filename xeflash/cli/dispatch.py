@@ -2,12 +2,15 @@
 
 import argparse
 import importlib
+import io
 import os
 import sys
 from collections.abc import Sequence
 
 from xeflash_lowering.errors import refusing_depth
 from xeflash_runtime.errors import Error
+
+from . import interrupts
 
 COMMANDS = {
     "compile": "compile MLIR, or a variant of attention, to an artifact",
@@ -19,12 +22,15 @@ COMMANDS = {
     "devices": "list the devices and their targets",
     "selftest": "check that a device computes the right results",
 }
-_INTERRUPTED, _BROKEN_PIPE = 130, 141
+_BROKEN_PIPE = 141
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name need not fit the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        status = _dispatch(sys.argv[1:] if arguments is None else arguments)
+        with interrupts.enforced():
+            status = _dispatch(sys.argv[1:] if arguments is None else arguments)
         sys.stdout.flush()
     except Error as error:
         located = getattr(error, "location", None) is not None
@@ -34,8 +40,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"xeflash: error: out of memory. {error}".strip(), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        print("xeflash: interrupted", file=sys.stderr)
-        return _INTERRUPTED
+        print(interrupts.MESSAGE, file=sys.stderr)
+        return interrupts.STATUS
     except BrokenPipeError:
         # Python flushes standard output once more as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from xeflash_lowering.errors import printable
 from xeflash_lowering.ir.expr import Const, Expr, Tensor
 from xeflash_lowering.ir.kernel import Kernel, Let, contraction, statements
 from xeflash_lowering.ir.program import Compute, Function
@@ -11,7 +12,7 @@ from xeflash_lowering.pipeline import Compilation, kernels_of
 def explain(compilation: Compilation) -> str:
     function, launches = compilation.tiled, compilation.lowered.launches
     count = f"{len(launches)} kernel{'' if len(launches) == 1 else 's'}"
-    lines = [f"@{function.name} on {compilation.target.name}: {count}"]
+    lines = [f"@{printable(function.name)} on {compilation.target.name}: {count}"]
     kernels = zip(kernels_of(function), compilation.vector.launches, launches, strict=True)
     for compute, (kernel,), variants in kernels:
         lines.append(f"\n{kernel.name}" + (f" at {compute.location}" if compute.location else ""))

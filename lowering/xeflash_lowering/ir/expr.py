@@ -14,20 +14,18 @@ thing that the constructors here do.
 from __future__ import annotations
 
 import itertools
-import threading
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, Self, TypeAlias
-from weakref import WeakValueDictionary
 
 from .dtypes import I1, INDEX, DType
+from .interning import Table
 
 Operand: TypeAlias = "Expr | int | float"
 Space: TypeAlias = Literal["global", "local", "private", "tile"]
 
 _serials = itertools.count()
-_interned: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
-_interning = threading.Lock()
+_interned = Table()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -83,10 +81,11 @@ class Expr:
     @classmethod
     def _intern(cls, dtype: DType, children: tuple[Expr, ...] = (), **fields: Any) -> Self:
         key = (cls, dtype, children, *fields.values())
-        with _interning:
+        with _interned.lock:
             node: Self | None = _interned.get(key)
             if node is None:
-                node = _interned[key] = cls._new(dtype, children, **fields)
+                node = cls._new(dtype, children, **fields)
+                _interned.add(key, node)
         return node
 
     def _bind(self) -> None:

@@ -1,0 +1,39 @@
+"""One object for each key, for as long as something uses it.
+
+A `WeakValueDictionary` would do, but it runs Python code whenever an object dies, and Python
+discards a Ctrl-C that arrives there. Here a death only appends to a list.
+"""
+
+import threading
+import weakref
+from collections.abc import Hashable
+from typing import Any
+
+
+class _Entry(weakref.ref[Any]):
+    __slots__ = ("key",)
+    key: Hashable
+
+
+class Table:
+    """Hold `lock` from a `get` to its `add`."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self._entries: dict[Hashable, _Entry] = {}
+        self._dead: list[_Entry] = []
+
+    def get(self, key: Hashable) -> Any:
+        while self._dead:  # a key keeps other objects alive, which may now die in turn
+            self._forget(self._dead.pop())
+        entry = self._entries.get(key)
+        return None if entry is None else entry()
+
+    def add(self, key: Hashable, value: object) -> None:
+        entry = _Entry(value, self._dead.append)
+        entry.key = key
+        self._entries[key] = entry
+
+    def _forget(self, entry: _Entry) -> None:
+        if self._entries.get(entry.key) is entry:
+            del self._entries[entry.key]
