@@ -55,3 +55,41 @@ def test_strided_dpnp_arrays(dpnp):
     for actual, expected in zip(results, wanted, strict=True):
         assert isinstance(actual, dpnp.ndarray) and actual.sycl_queue == there[0].sycl_queue
         assert_close(dpnp.asnumpy(actual), expected)
+
+
+def read_only(array):
+    return np.frombuffer(array.tobytes(), array.dtype).reshape(array.shape)
+
+
+def big_endian(array):
+    return array.astype(array.dtype.newbyteorder(">"))
+
+
+@pytest.mark.parametrize("saved", [big_endian, np.asfortranarray, read_only])
+def test_every_array_may_be_big_endian_fortran_ordered_or_read_only(saved):
+    generator = np.random.default_rng(0)
+    q, k, v, bias = generator.standard_normal((4, 2, 2, 16, 16), "f4")
+    slopes, sinks, table = np.float32([0.5, 0.25]), np.float32([1, -1]), np.int32([[1, 0], [0, 1]])
+    lengths, starts, extra = np.int64([9, 16]), np.int32([0, 1, 2]), bias[0, 0]
+
+    def results(form):
+        inputs, captured = [form(x) for x in (q, k, v)], form(extra)
+        options = {"bias": bias, "mask": bias < 1, "alibi_slopes": slopes, "sinks": sinks}
+        options = {name: form(x) for name, x in {**options, "kv_lengths": lengths}.items()}
+        options["score_mod"] = lambda score, b, h, i, j: score + captured[i, j]
+        return [
+            xeflash.attention(*inputs, **options, device="host"),
+            xeflash.attention_paged(*inputs, form(table), form(lengths), device="host"),
+            xeflash.attention_varlen(*(x[0] for x in inputs), *[form(starts)] * 2, device="host"),
+        ]
+
+    for got, expected in zip(results(saved), results(np.asarray), strict=True):
+        np.testing.assert_allclose(got, expected, rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize("saved", [big_endian, np.asfortranarray])
+def test_out_may_be_big_endian_or_fortran_ordered(saved):
+    x = np.random.default_rng(0).standard_normal((2, 16, 16), "f4")
+    out = saved(np.zeros_like(x))
+    assert xeflash.attention(x, x, x, out=out, device="host") is out
+    np.testing.assert_allclose(out, xeflash.attention(x, x, x, device="host"), rtol=0, atol=1e-5)
