@@ -94,6 +94,8 @@ class _Machine:
             case Insert():
                 whole, window = self.tensors[operation.into].copy(), operation.window
                 part = np.expand_dims(self.tensors[operation.source], tuple(window.dropped))
+                if part.shape != (sizes := self.integers(window.sizes)):
+                    raise CompileError(f"cannot insert {part.shape} in a slice of {sizes}")
                 whole[self.box(window, whole)] = part
                 self.define(operation.result, whole)
             case Loop():

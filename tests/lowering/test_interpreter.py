@@ -10,7 +10,17 @@ from xeflash_lowering.interpreter import interpret
 from xeflash_lowering.ir import folds
 from xeflash_lowering.ir.dtypes import F16, F32, I32, INDEX
 from xeflash_lowering.ir.expr import Axis, Carried, Load, Reduce, Size, Slot, Tensor, as_index
-from xeflash_lowering.ir.program import Check, Compute, Function, Softmax, Store, Tiling, define
+from xeflash_lowering.ir.program import (
+    Check,
+    Compute,
+    Function,
+    Insert,
+    Softmax,
+    Store,
+    Tiling,
+    Window,
+    define,
+)
 from xeflash_lowering.ir.scalar import cast, const, op
 
 
@@ -117,3 +127,11 @@ def test_bad_arguments_are_refused(shapes, message):
     f = function([a, b], tensor(n), lambda i: a[i] + b[i])
     with pytest.raises(CompileError, match=message):
         interpret(replace(f, checks=(Check(n > 1, "too short"),)), list(map(np.ones, shapes)))
+
+
+def test_an_insertion_must_fill_its_window():
+    part, whole, result = tensor(2), tensor(4), tensor(4)
+    window = Window(*[(as_index(n),) for n in (0, 3, 1)])
+    f = Function("f", (part, whole), (Insert(result, part, whole, window),), (result,))
+    with pytest.raises(CompileError, match=r"cannot insert \(2,\) in a slice of \(3,\)"):
+        interpret(f, [np.ones(2), np.ones(4)])
