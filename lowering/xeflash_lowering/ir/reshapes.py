@@ -1,8 +1,8 @@
-"""Which dimensions a reshape mixes."""
+"""Which dimensions a reshape mixes, and where it takes an element."""
 
 from collections.abc import Sequence
 
-from .expr import ZERO, Expr
+from .expr import ONE, ZERO, Expr
 from .index import product
 
 
@@ -28,3 +28,24 @@ def reassociation(shape: Sequence[Expr], collapsed: Sequence[Expr]) -> list[list
     if any(not ours or len(theirs) != 1 for ours, theirs in pairs):
         return None
     return [list(ours) for ours, _ in pairs]
+
+
+def reshaped(indices: Sequence[Expr], shape: Sequence[Expr], other: Sequence[Expr]) -> list[Expr]:
+    """The indices into `other` of the element that is at `indices` in `shape`."""
+    # Wherever the leading dimensions of both shapes hold equally many, the rest is independent.
+    for ours in range(1, len(shape)):
+        for theirs in range(1, len(other)):
+            if product(shape[:ours]) is product(other[:theirs]):
+                return [
+                    *reshaped(indices[:ours], shape[:ours], other[:theirs]),
+                    *reshaped(indices[ours:], shape[ours:], other[theirs:]),
+                ]
+    position: Expr = ZERO
+    for index, size in zip(indices, shape, strict=True):
+        position = position * size + index
+    result: list[Expr] = []
+    for dimension, size in enumerate(other):
+        step = product(other[dimension + 1 :])
+        result.append(ZERO if size is ONE else position // step)
+        position -= result[-1] * step
+    return result

@@ -6,9 +6,9 @@ y = collapse x<2x4x64> into <8x64>      becomes      y[n, d] = x[n // 4, n % 4, 
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..ir.expr import ONE, ZERO, Expr, Load
-from ..ir.index import product
+from ..ir.expr import Expr, Load
 from ..ir.program import Compute, Function, Reshape, Slice, define
+from ..ir.reshapes import reshaped
 
 
 def fold_views(function: Function) -> Function:
@@ -34,24 +34,3 @@ def element(view: Reshape | Slice, indices: Sequence[Expr]) -> Load:
             )
         ),
     )
-
-
-def reshaped(indices: Sequence[Expr], shape: Sequence[Expr], other: Sequence[Expr]) -> list[Expr]:
-    """The indices into `other` of the element that is at `indices` in `shape`."""
-    # Wherever the leading dimensions of both shapes hold equally many, the rest is independent.
-    for ours in range(1, len(shape)):
-        for theirs in range(1, len(other)):
-            if product(shape[:ours]) is product(other[:theirs]):
-                return [
-                    *reshaped(indices[:ours], shape[:ours], other[:theirs]),
-                    *reshaped(indices[ours:], shape[ours:], other[theirs:]),
-                ]
-    position: Expr = ZERO
-    for index, size in zip(indices, shape, strict=True):
-        position = position * size + index
-    result: list[Expr] = []
-    for dimension, size in enumerate(other):
-        step = product(other[dimension + 1 :])
-        result.append(ZERO if size is ONE else position // step)
-        position -= result[-1] * step
-    return result

@@ -24,7 +24,7 @@ from ..ir.kernel import (
 )
 from ..ir.patterns import tensors_read
 from ..ir.program import Constant, results_of
-from ..passes.fold_views import reshaped
+from ..ir.reshapes import reshaped
 from . import xegpu
 from .functions import declare, func, print_constant, to_tensor
 from .text import Lines, Type, Value, parameters, shaped, symbol

@@ -12,9 +12,9 @@ from ..ir.expr import ONE, TRUE, ZERO, Axis, Const, Expr, Load, Op, Reduce, Tens
 from ..ir.index import fixed, product, static
 from ..ir.kernel import Contraction
 from ..ir.program import Store, axes_for
+from ..ir.reshapes import reshaped
 from ..ir.rewrite import Substitution, find
 from ..ir.scalar import all_of, cast, conjuncts, const, identity
-from ..passes.fold_views import reshaped
 from . import arithmetic, boxes
 from .block import Block
 from .text import Lines, Type, Value, affine_map, commas, shaped, typed, types

@@ -14,11 +14,10 @@ from dataclasses import dataclass, replace
 from ..ir.expr import ONE, ZERO, Axis, Expr, Fold, Load, Reduce, Symbol, Tensor
 from ..ir.index import product
 from ..ir.program import Compute, Function, Operation, Reshape, Store, results_of
-from ..ir.reshapes import reassociation
+from ..ir.reshapes import reassociation, reshaped
 from ..ir.rewrite import Substitution, find, rewriter, substitute
 from ..ir.rewrite import replace as replace_in
 from ..ir.uses import all_operations, is_whole, prune, redirect, rewrite_bodies
-from ..passes.fold_views import reshaped
 from .base import Transform
 
 Access = tuple[Tensor, tuple[Expr, ...]]

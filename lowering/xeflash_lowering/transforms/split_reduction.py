@@ -18,10 +18,10 @@ from ..ir.expr import TRUE, Axis, Expr, Fold, Load, Reduce, Tensor, as_index
 from ..ir.index import ceil_divide
 from ..ir.patterns import guard
 from ..ir.program import Compute, Function, Operation, Reshape, Store
+from ..ir.reshapes import reshaped
 from ..ir.rewrite import find, replacer, rewrite, substitute, walk
 from ..ir.scalar import cast, identity, select
 from ..ir.uses import all_operations, rewrite_bodies
-from ..passes.fold_views import reshaped
 from .base import Transform
 
 

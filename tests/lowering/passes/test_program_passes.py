@@ -14,11 +14,11 @@ from xeflash_lowering.ir.expr import Axis, Fold, Reduce, Tensor, as_index
 from xeflash_lowering.ir.index import static
 from xeflash_lowering.ir.kernel import For, statements
 from xeflash_lowering.ir.program import Compute, Function, define
+from xeflash_lowering.ir.reshapes import reshaped
 from xeflash_lowering.ir.rewrite import axes_in, find, substitute, walk
 from xeflash_lowering.ir.verify import verify_module
 from xeflash_lowering.memory import Memory
 from xeflash_lowering.passes.decompose_softmax import decompose_softmax
-from xeflash_lowering.passes.fold_views import reshaped
 from xeflash_lowering.passes.outputs import own_outputs, protect_buffers
 from xeflash_lowering.passes.softmax.online import online_softmax
 from xeflash_lowering.passes.softmax.split_keys import split_keys

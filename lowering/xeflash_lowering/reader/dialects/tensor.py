@@ -7,10 +7,10 @@ from ...errors import CompileError
 from ...ir.expr import FALSE, ONE, TRUE, ZERO, Expr, Tensor, as_index
 from ...ir.index import static
 from ...ir.program import Window
+from ...ir.reshapes import reshaped
 from ...ir.rewrite import axes_in
 from ...ir.scalar import all_of, equal, load, select
 from ...ir.windows import overlay, position_of, within
-from ...passes.fold_views import reshaped
 from ..access import insert, tensor_of
 from ..builder import Builder, converts
 from ..sizes import known_at_launch

@@ -10,9 +10,9 @@ from ...ir.expr import ONE, TRUE, ZERO, Axis, Expr, Tensor, as_index
 from ...ir.folds import scan
 from ...ir.index import product
 from ...ir.program import Window
+from ...ir.reshapes import reshaped
 from ...ir.scalar import cast, const, equal, load, select
 from ...ir.windows import bounded_load, locate, within
-from ...passes.fold_views import reshaped
 from ..access import assign, reshape, tensor_of
 from ..builder import Builder, converts
 from ..text.dense import static_shape
