@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 from pathlib import Path
@@ -108,3 +109,15 @@ def test_bytecode_gets_the_command_that_converts_it(xeflash, doubling):
     advice = xeflash("run", "a.mlirbc", status=1).err.partition("convert it with: ")[2].split()
     subprocess.run(advice, check=True)
     xeflash("run", advice[-1], "--check")
+
+
+@pytest.mark.parametrize(
+    ("size", "message"),
+    [(["-", "arg0.size0", 200], "would have the shape (128, -72)"), ("arg0.offset", "be drawn")],
+)
+def test_an_artifact_whose_inputs_cannot_be_drawn(xeflash, doubling, size, message):
+    xeflash("compile", doubling(), "--target", "host", "-o", "a.o")
+    manifest = json.loads(Path("a.json").read_text())
+    manifest["arguments"][0]["shape"][1] = size
+    Path("a.json").write_text(json.dumps(manifest))
+    assert message in xeflash("run", "a.o", status=1).err

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from xeflash_runtime.artifact import Array, Error, evaluate
+from xeflash_runtime.artifact import Array, Error, evaluate, names_in
 from xeflash_runtime.dtypes import HostArray, numpy_dtype
 
 _BATCH, _LENGTH = 2, 128
@@ -36,7 +36,11 @@ def draw(arguments: Sequence[Array], chosen: Mapping[str, int], seed: int) -> li
     generator = np.random.default_rng(seed)
     arrays = []
     for argument in arguments:
+        if unknown := set[str]().union(*map(names_in, argument.shape)) - sizes.keys():
+            raise Error(f"{argument.name} cannot be drawn, since its shape uses {min(unknown)}")
         shape = tuple(evaluate(size, sizes) for size in argument.shape)
+        if min(shape, default=0) < 0:
+            raise Error(f"with these sizes, {argument.name} would have the shape {shape}")
         sizes |= {f"{argument.name}.size{axis}": size for axis, size in enumerate(shape)}
         if math.prod(max(size, 1) for size in shape) >= 2**60:
             raise Error(f"{argument.name} would be too large, with the shape {shape}")
