@@ -122,6 +122,8 @@ class _Emitter:
             if isinstance(statement, For):  # a chain of products stays within its block
                 self.products.clear()
             match statement:
+                case Let(layout=Layout(register=int(at))) | Write(layout=Layout(register=int(at))):
+                    self.machine.in_tile_register(statement, at, self.scalars.pointer)
                 case Let():
                     self._let(statement, lazily=statement.tile not in in_loops)
                 case Write():
@@ -250,6 +252,7 @@ class _Emitter:
 
     def _loop(self, loop: For) -> None:
         layouts = {carry: carry.layout or Layout() for carry in loop.carries}
+        layouts = {c: layout for c, layout in layouts.items() if layout.register is None}
         groups = {c: _groups(c.axes, layout, self.machine.lanes) for c, layout in layouts.items()}
 
         def evaluate(pick: Callable[[Carry], Expr]) -> list[Value]:

@@ -149,7 +149,11 @@ class Expressions:
         if low is not None and low.tensor.space == "global":
             access = self.access(low.tensor, low.indices, low.mask, step=2)
             if access.offsets is None and self.locate(low.tensor)[1][-1] is ONE:
-                return self.machine.load(replace(access, element=INT32))
+                masks = [half.children[-1] for half in x.children]
+                if masks[0] is masks[1]:
+                    return self.machine.load(replace(access, element=INT32))
+                if any(self.lane in each.varies for each in low.indices):
+                    return self.machine.load_pairs(access.pointer, *map(self.register, masks))
         sources = [source for half in x.children for source in operands(half, "cast")]
         if [source.dtype for source in sources] == [F32, F32] and self.lane in x.varies:
             return self.machine.round_pair(*map(self.register, sources))
@@ -236,6 +240,9 @@ class Expressions:
         if mask is not TRUE and count is None and (whole := self._everywhere(mask)) is not None:
             masks["whole"] = self.value(whole)
         return plain(at(parts[1]), varying=True, **masks)
+
+    def pointer(self, load: Load) -> Value:
+        return self.access(load.tensor, load.indices, TRUE).pointer
 
     def address(self, first: Value, position: Expr, element: Type) -> Value:
         """Adds last what tells neighbouring registers apart, which is the same in every step.

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from ..ir.dtypes import DType
-from ..ir.kernel import Block
+from ..ir.expr import Load
+from ..ir.kernel import Block, Let, Write
 from .builder import INT16, INT32, Builder, Type, Value, constant, shaped
 
 
@@ -151,6 +152,15 @@ class Machine(ABC):
         raise NotImplementedError
 
     def round_pair(self, low: Value, high: Value) -> Value:
+        raise NotImplementedError
+
+    def load_pairs(self, pointer: Value, low: Value, high: Value) -> Value:
+        """Consecutive pairs, whose halves each have a mask."""
+        raise NotImplementedError
+
+    def in_tile_register(
+        self, statement: Let | Write, register: int, address: Callable[[Load], Value]
+    ) -> None:
         raise NotImplementedError
 
     def dot_pairs(self, left: Value, right: Value, total: Value) -> Value:

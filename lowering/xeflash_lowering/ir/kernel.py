@@ -53,6 +53,7 @@ class Layout:
     matrix: tuple[int, int, int] | None = None
     run: int = 1
     early: bool = False  # a load is issued where it stands, and not where it is first used
+    register: int | None = None  # the CPU's tile register that holds the whole value
 
 
 @dataclass(frozen=True, eq=False)

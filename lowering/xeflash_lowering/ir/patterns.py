@@ -106,6 +106,6 @@ def is_exp(x: Expr) -> bool:
 def side_by_side(x: Expr) -> Load | None:
     """The first of a "pair" of loads that are neighbours in their tensor's last dimension."""
     match operands(x, "pair"):
-        case (Load(indices=(*leading, last)) as low, high):
-            return low if high is Load(low.tensor, (*leading, last + 1), low.mask) else None
+        case (Load(indices=(*leading, last)) as low, Load() as high):
+            return low if high is Load(low.tensor, (*leading, last + 1), high.mask) else None
     return None

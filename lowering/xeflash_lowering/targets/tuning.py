@@ -13,6 +13,7 @@ from ..ir.expr import Load
 from ..ir.rewrite import find
 from ..passes.tiling.nest import Nest, Schedule
 from .base import Target, even_tile, round_up
+from .cpu.amx import StripSchedule
 from .cpu.target import Cpu
 from .xe.block_io import LANES
 from .xe.layouts import DPAS_DEPTH
@@ -103,6 +104,13 @@ def _cpu(nest: Nest, default: Schedule, lanes: int) -> _Choices:
     rows, columns = nest.size(nest.rows), nest.size(nest.columns)
     if default.transposed:
         rows, columns = columns, rows
+    if isinstance(default, StripSchedule):
+        depths = _useful((32, 64, 96, 128, 192, 256), nest.size(nest.long_axis))
+        tiles = {
+            "rows": _tiles(rows, (32, 64), lanes),
+            "columns": _tiles(columns, (128, 256), lanes),
+        }
+        return tiles | {"keys": depths, "chunk": (128, 256)}
     steps = _useful((32, 48, 64, 96, 128, 192, 256), nest.size(nest.long_axis))
     found: _Choices = {"keys": [x for x in steps if x <= default.depth], "chunk": (64, 96, 128)}
     if not default.trims:  # the columns take the lanes

@@ -78,9 +78,13 @@ class _Blocker:
         """`own` holds the tiles whose buffers this block may overwrite once they are dead."""
         result: list[Statement] = []
         group: list[Job] = []
+        waiting: list[tuple[Job, Axis]] = []  # a product that may overlap with the next group
 
         def flush() -> None:
-            result.extend(self.loops.elementwise(group) if group else [])
+            if waiting:
+                result.extend(self.loops.tile_product(*waiting.pop(), group))
+            elif group:
+                result.extend(self.loops.elementwise(group))
             group.clear()
 
         def run(job: Job) -> None:
@@ -96,8 +100,17 @@ class _Blocker:
                 self.reads[statement.tile] = statement.axes, self._resolved(statement.value)
             elif isinstance(statement, Let) and self._is_product(statement):
                 flush()
-                result += self._product(statement, spare)
+                job, axis = self._product(statement, spare)
+                if self.loops.tiled_axis(statement):
+                    waiting.append((job, axis))
+                elif self._by_dots(statement, job.store.value.children[1]):
+                    result += self.loops.dot_products(job, axis)
+                else:
+                    result += self.loops.contraction(job, axis)
                 own.add(statement.tile)
+            elif isinstance(statement, Let) and self._packed_along(statement):
+                flush()
+                result += self.loops.pack(self._job(statement, set()))
             elif (
                 isinstance(statement, Let)
                 and not statement.axes
@@ -146,6 +159,8 @@ class _Blocker:
         if turned and statement.tile in self.reduced:  # a reduction cannot transpose
             return False
         for product in self.products.get(statement.tile, []):
+            if self.loops.tiled_axis(product):
+                return False
             lanes = self._lanes(product.axes)
             if lanes in statement.axes and self._by_dots(product, value):
                 continue
@@ -160,6 +175,11 @@ class _Blocker:
             elif not all(runs_along(x, lanes) for x in reads) or self._rereads(product, lanes):
                 return False
         return True
+
+    def _packed_along(self, operand: Let) -> Axis | None:
+        """A matrix unit takes its right operand with the summed axis innermost."""
+        products = [] if self.rows in operand.axes else self.products.get(operand.tile, [])
+        return next(filter(None, map(self.loops.tiled_axis, products)), None)
 
     def _by_dots(self, product: Let, right: Expr) -> bool:
         """Whether few rows meet an operand that lies along the sum, as keys do in decoding."""
@@ -205,23 +225,21 @@ class _Blocker:
         if self.rows not in axes and len(axes) == 2:  # a right operand
             taken = [self._lanes(each.axes) for each in self.products.get(statement.tile, [])]
             lanes = next((a for a in taken if a in axes), contiguous_axis(value, axes) or axes[-1])
+            lanes = self._packed_along(statement) or lanes
         buffer = self._buffer(statement.tile, axes, lanes, statement.value, spare)
         if isinstance(value, Reduce) and lanes is None:
             full = index.fixed(value.axis.extent) % self.loops.width == 0
             lanes = value.axis if full and value.axis not in self.loops.counts else None
         return _job(buffer, value, lanes)
 
-    def _product(self, statement: Let, spare: set[Tensor]) -> list[Statement]:
+    def _product(self, statement: Let, spare: set[Tensor]) -> tuple[Job, Axis]:
         parts, lanes = contraction(statement.value), self._lanes(statement.axes)
         assert parts is not None
         start, left, right = map(self._resolved, (parts.accumulator, parts.left, parts.right))
         spare = spare - {parts.left.tensor, parts.right.tensor}
         buffer = self._buffer(statement.tile, statement.axes, lanes, parts.accumulator, spare)
         step = Op(parts.step, (left, right, start), start.dtype)
-        emit = (
-            self.loops.dot_products if self._by_dots(statement, right) else self.loops.contraction
-        )
-        return emit(_job(buffer, step, lanes), parts.axis)
+        return _job(buffer, step, lanes), parts.axis
 
     def _joins(self, job: Job, group: list[Job]) -> bool:
         """Whether one loop nest can do `job` too, which may not need the totals of the others."""

@@ -5,12 +5,14 @@ innermost. A plain load needs none, since its users can read the tensor itself. 
 the buffer of one that it reads for the last time, so accumulators are updated in place.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 
 from ...ir import index
 from ...ir.expr import Axis, Expr, Load, Tensor, as_index
+from ...ir.kernel import For, Statement, Write, map_exprs
 from ...ir.patterns import narrow, side_by_side
-from ...ir.rewrite import walk
+from ...ir.rewrite import rewriter, walk
 from ...ir.scalar import operands
 from ..base import round_up
 
@@ -34,6 +36,32 @@ def new_buffer(tile: Tensor, axes: tuple[Axis, ...], lanes: Axis | None, width: 
     return Buffer(
         Tensor(tile.name, tile.dtype, tuple(map(as_index, sizes)), "private"), ordered, lanes
     )
+
+
+def relocated(body: Iterable[Statement], homes: Mapping[Tensor, Load]) -> tuple[Statement, ...]:
+    """Each tensor is moved into another, behind the leading indices that its home has."""
+
+    def moved(statement: Statement) -> Statement:
+        if isinstance(statement, For):
+            return replace(statement, body=tuple(map(moved, statement.body)))
+        if isinstance(statement, Write) and (home := homes.get(statement.store.tensor)) is not None:
+            indices = (*home.indices, *statement.store.indices)
+            store = replace(statement.store, tensor=home.tensor, indices=indices)
+            return replace(statement, store=store)
+        return statement
+
+    return map_exprs(map(moved, body), rereader(homes))
+
+
+def rereader(homes: Mapping[Tensor, Load]) -> Callable[[Expr], Expr]:
+    """What `relocated` does to an expression."""
+
+    def rule(node: Expr) -> Expr | None:
+        if isinstance(node, Load) and (home := homes.get(node.tensor)) is not None:
+            return Load(home.tensor, (*home.indices, *node.indices), node.mask)
+        return None
+
+    return rewriter(rule)
 
 
 def is_loaded(value: Expr) -> bool:

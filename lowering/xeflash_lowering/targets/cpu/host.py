@@ -3,7 +3,7 @@
 A kernel is `void kernel(const int64_t *parameters, int32_t group)`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -26,9 +26,12 @@ from ...codegen.builder import (
 )
 from ...codegen.machine import Access, Machine
 from ...ir.dtypes import BF16
-from ...ir.kernel import Kernel
+from ...ir.expr import Load, Tensor
+from ...ir.kernel import Kernel, Let, Write
 from ...memory import Memory
-from ...passes.tiling.nest import Schedule
+from ...passes.tiling.nest import Nest, Schedule
+from .amx import StripSchedule, lower_strips, strip_schedule
+from .amx.instructions import TileUnit
 from .halves import convert_halves
 from .machine import VectorMachine
 from .processor import Processor
@@ -41,6 +44,8 @@ _INTRINSICS |= {
     for name in ("maxnum", "minnum", "copysign", "sqrt", "floor", "ceil", "trunc", "roundeven")
 }
 _AVX512 = {"avx512f", "avx512dq", "avx512bw", "avx512vl"}
+_AMX = {"amx-tile", "amx-bf16"}
+_FIRST_LEVEL, _SECOND_LEVEL = 3, 2
 _ROUND_DOWN_QUIETLY, _CURRENT_ROUNDING = 0b1001, 4
 
 
@@ -68,6 +73,18 @@ class Host(Cpu):
             backend=Backend(triple, "x86-64" if x86 else "", flags, processor.name, optimise=True),
         )
 
+    def schedule(self, nest: Nest, memory: Memory, general: bool) -> Schedule:
+        has_amx = self.matrix_types and _AMX.issubset(self.extensions)
+        strips = strip_schedule(nest) if has_amx else None
+        return strips or super().schedule(nest, memory, general)
+
+    def _blocked(
+        self, kernel: Kernel, schedule: Schedule, read: Sequence[Tensor], general: bool
+    ) -> Kernel:
+        if isinstance(schedule, StripSchedule):
+            return lower_strips(kernel, self._loops(), self.workers, general)
+        return super()._blocked(kernel, schedule, read, general)
+
     def lower(self, kernel: Kernel, schedule: Schedule, memory: Memory, general: bool) -> Kernel:
         kernel = super().lower(kernel, schedule, memory, general)
         lacks = "sse2" in self.extensions and "f16c" not in self.extensions
@@ -83,6 +100,7 @@ class HostMachine(VectorMachine):
     def __init__(self, module: ir.Module, target: Host) -> None:
         self.module, self.target, self.lanes = module, target, target.lanes
         module.triple = target.backend.triple
+        self.tile_unit: TileUnit | None = None
 
     def start(
         self, name: str, parameters: Sequence[Type | None], group_size: int
@@ -94,6 +112,17 @@ class HostMachine(VectorMachine):
             builder.load(builder.offset(self.function.args[0], number, INT64), typ=each or _POINTER)
             for number, each in enumerate(parameters)
         ]
+
+    def finish(self) -> None:
+        if self.tile_unit is not None:
+            self.tile_unit.finish()
+        super().finish()
+
+    def in_tile_register(
+        self, statement: Let | Write, register: int, address: Callable[[Load], Value]
+    ) -> None:
+        self.tile_unit = self.tile_unit or TileUnit(self.builder)
+        self.tile_unit.emit(statement, register, address)
 
     def group(self) -> Value:
         return self.function.args[1]
@@ -121,8 +150,18 @@ class HostMachine(VectorMachine):
         builder, halves = self.builder, ir.VectorType(_Bfloat(), 2 * self.lanes)
         both = builder.invoke_named("llvm.x86.avx512bf16.cvtne2ps2bf16.512", halves, high, low)
         both = builder.bitcast(both, ir.VectorType(INT16, 2 * self.lanes))
-        order = [lane + half * self.lanes for lane in range(self.lanes) for half in (0, 1)]
-        return builder.bitcast(builder.shuffle(both, both, order), ir.VectorType(INT32, self.lanes))
+        both = builder.shuffle(both, both, self._interleaving())
+        return builder.bitcast(both, ir.VectorType(INT32, self.lanes))
+
+    def load_pairs(self, pointer: Value, low: Value, high: Value) -> Value:
+        halves = ir.VectorType(INT16, 2 * self.lanes)
+        mask = self.builder.shuffle(low, high, self._interleaving())
+        name = f"llvm.masked.load.{suffix(halves)}.p0"
+        both = self.builder.invoke_named(name, halves, pointer, mask, halves(None))
+        return self.builder.bitcast(both, ir.VectorType(INT32, self.lanes))
+
+    def _interleaving(self) -> list[int]:
+        return [lane + half * self.lanes for lane in range(self.lanes) for half in (0, 1)]
 
     def dot_pairs(self, left: Value, right: Value, total: Value) -> Value:
         builder, halves = self.builder, ir.VectorType(_Bfloat(), 2 * self.lanes)
@@ -132,8 +171,10 @@ class HostMachine(VectorMachine):
         )
 
     def prefetch(self, pointer: Value) -> None:
-        read, first_level, data = INT32(0), INT32(3), INT32(1)
-        self.builder.invoke_named("llvm.prefetch.p0", VOID, pointer, read, first_level, data)
+        # Tile registers work out of the first-level cache, which has no room for more.
+        level = _SECOND_LEVEL if self.tile_unit else _FIRST_LEVEL
+        read, data = INT32(0), INT32(1)
+        self.builder.invoke_named("llvm.prefetch.p0", VOID, pointer, read, INT32(level), data)
 
     def load(self, access: Access) -> Value:
         if not access.varying:

@@ -4,12 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from ...ir import index
+from ...ir.dtypes import INDEX
 from ...ir.expr import ZERO, Axis, Expr, Load, Reduce, Tensor
-from ...ir.kernel import Carry, For, Layout, Prefetch, Statement, Write, let, new_tile
+from ...ir.kernel import Carry, For, Layout, Let, Prefetch, Statement, Write, let, new_tile
 from ...ir.program import Store
 from ...ir.rewrite import Substitution, find, rebuild, replacer, substitute
-from ...ir.scalar import const, identity, op
-from .buffers import reads_in, runs_along
+from ...ir.scalar import cast, const, identity, op, operands
+from .buffers import is_loaded, reads_in, runs_along
 
 Place = dict[Axis, Expr]
 
@@ -134,19 +135,52 @@ class Loops:
             return []
         if index.fixed(other.extent) < 4:
             return []
-        return [x for x in reads_in(job.store.value) if runs_along(x, other) and _moves(x, lanes)]
+        value, reads = job.store.value, reads_in(job.store.value)
+        found = [x for x in reads if runs_along(x, other) and _moves(x, lanes)]
+        # Two halves are transposed for the price of one, once they are paired.
+        return [value] if operands(value, "pair") and is_loaded(value) and found == reads else found
 
     def _walk(self, jobs: Sequence[Job], part: tuple[Axis, ...], place: Place) -> list[Statement]:
-        layout, other = _along(part), jobs[0].other
-        step = None if other is None else self.trimmed(other)
-        at = Substitution(place if other is None or step is None else place | {other: step})
+        if (other := jobs[0].other) is None:
+            return list(self._step(jobs, part, place)[0])
+        step = self.trimmed(other)
+        loop = self.sweep(jobs, part, place | {other: step}, step)
+        return [loop, *self.totals(jobs, part, place, loop)]
+
+    def sweep(
+        self,
+        jobs: Sequence[Job],
+        part: tuple[Axis, ...],
+        place: Place,
+        step: Axis,
+        totals: Sequence[Expr] = (),
+    ) -> For:
+        """The jobs at each point of `step`. Their reductions go on from `totals`, if given."""
+        body, carries = self._step(jobs, part, place)
+        if totals:
+            carries = tuple(replace(c, init=x) for c, x in zip(carries, totals, strict=True))
+        return For(step, ZERO, step.extent, body, carries)
+
+    def totals(
+        self, jobs: Sequence[Job], part: tuple[Axis, ...], place: Place, loop: For
+    ) -> list[Statement]:
+        """Stores the reductions that a `sweep` has finished."""
+        stores = (job.store for job in jobs if job.reduction is not None)
+        return [
+            Write(part, replace(store, value=c.result[part]).map(Substitution(place)), _along(part))
+            for store, c in zip(stores, loop.carries, strict=True)
+        ]
+
+    def _step(
+        self, jobs: Sequence[Job], part: tuple[Axis, ...], place: Place
+    ) -> tuple[tuple[Statement, ...], tuple[Carry, ...]]:
+        layout, at = _along(part), Substitution(place)
         body: list[Statement] = []
         carries: list[Carry] = []
-        after: list[Statement] = []
         held: dict[Expr, Expr] = {}  # what this step has just stored is still in registers
         for job in jobs:
-            store = job.store.map(at)
             if job.reduction is None:
+                store = job.store.map(at)
                 value = let(store.tensor.name, part, replacer(held)(store.value), layout)
                 held[store.tensor[store.indices]] = value.ref
                 body += [value, Write(part, replace(store, value=value.ref), layout)]
@@ -157,10 +191,7 @@ class Loops:
             carries.append(
                 Carry(total, part, identity(kind, dtype), update, replace(total), layout)
             )
-            after.append(Write(part, replace(store, value=carries[-1].result[part]), layout))
-        if step is None:
-            return body
-        return [For(step, ZERO, step.extent, tuple(body), tuple(carries)), *after]
+        return tuple(body), tuple(carries)
 
     def _across_lanes(self, job: Job, place: Place) -> list[Statement]:
         store = job.store.map(Substitution(place))
@@ -226,6 +257,18 @@ class Loops:
 
         return self.blocks(job.lanes, stretch, stripe)
 
+    def tiled_axis(self, product: Let) -> Axis | None:
+        """The summed axis, if `tile_product` takes the contraction."""
+        return None
+
+    def pack(self, job: Job) -> list[Statement]:
+        """Fills the buffer of a `tile_product`'s right operand."""
+        raise NotImplementedError
+
+    def tile_product(self, job: Job, axis: Axis, users: Sequence[Job]) -> list[Statement]:
+        """A contraction of two buffers on a matrix unit, and the `elementwise` jobs that follow."""
+        raise NotImplementedError
+
     def dot_products(self, job: Job, axis: Axis) -> list[Statement]:
         """A contraction whose operands both run along the sum, which therefore takes the lanes.
 
@@ -267,6 +310,10 @@ class Loops:
             ]
 
         return self.blocks(job.lanes, self.width, square)
+
+
+def when(name: str, condition: Expr, body: Sequence[Statement]) -> For:
+    return For(Axis(name, 1), ZERO, cast(condition, INDEX), tuple(body))
 
 
 def _pinned(place: Place) -> Place:

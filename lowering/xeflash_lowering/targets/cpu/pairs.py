@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from ...ir import index
 from ...ir.dtypes import BF16, F32, I32
-from ...ir.expr import Axis, Expr, Op, Reduce, Tensor
+from ...ir.expr import TRUE, ZERO, Axis, Expr, Op, Reduce, Tensor
 from ...ir.kernel import (
     For,
     Kernel,
@@ -44,7 +44,8 @@ def pair_operands(kernel: Kernel, halves: dict[Axis, Axis]) -> Kernel:
         axis = summed[source.tile]
         half = halves.setdefault(axis, Axis(axis.name, index.ceil_divide(axis.extent, 2)))
         low, high = (substitute(source.value, {axis: 2 * half + n}) for n in (0, 1))
-        inside = 2 * half + 1 < counts.get(axis, axis.extent)
+        count = counts.get(axis, axis.extent)
+        inside = TRUE if count % 2 is ZERO else 2 * half + 1 < count
         if rounded := operands(high, "cast"):
             high = cast(select(inside, guard(rounded[0], inside), 0), BF16)
         else:

@@ -4,15 +4,18 @@ from dataclasses import replace
 
 from ...errors import CompileError
 from ...ir import index
-from ...ir.expr import Expr, Load, Tensor
-from ...ir.kernel import For, Kernel, Statement, Write, exprs_of, map_exprs, statements
-from ...ir.rewrite import find, rewriter
+from ...ir.expr import Load, Tensor
+from ...ir.kernel import For, Kernel, Statement, Write, exprs_of, statements
+from ...ir.patterns import tensors_read
+from ...ir.rewrite import find
 from ...memory import bytes_of
+from .buffers import relocated
 
 STACK_BYTES = 2**20  # what the artifact format promises a kernel
 
 
 def reuse_buffers(kernel: Kernel) -> Kernel:
+    kernel = _without_unread_stores(kernel)
     free_from: dict[Tensor, int] = {}
     homes: dict[Tensor, Tensor] = {}
     for tensor, (first, last) in sorted(_lifetimes(kernel).items(), key=lambda item: item[1]):
@@ -25,20 +28,23 @@ def reuse_buffers(kernel: Kernel) -> Kernel:
             note="too many values are in use at once; return one, so that it is stored",
         )
 
-    def moved(statement: Statement) -> Statement:
-        if isinstance(statement, For):
-            return replace(statement, body=tuple(map(moved, statement.body)))
-        if isinstance(statement, Write) and (home := homes.get(statement.store.tensor)):
-            return replace(statement, store=replace(statement.store, tensor=home))
-        return statement
+    return replace(kernel, body=relocated(kernel.body, {x: home[()] for x, home in homes.items()}))
 
-    @rewriter
-    def reread(node: Expr) -> Expr | None:
-        if isinstance(node, Load) and node.tensor in homes:
-            return Load(homes[node.tensor], node.indices, node.mask)
-        return None
 
-    return replace(kernel, body=map_exprs(map(moved, kernel.body), reread))
+def _without_unread_stores(kernel: Kernel) -> Kernel:
+    """A loop that stores a tile and also holds all its readers keeps it in registers."""
+    read = set(tensors_read(*(x for each in statements(kernel.body) for x in exprs_of(each))))
+
+    def pruned(body: tuple[Statement, ...]) -> tuple[Statement, ...]:
+        return tuple(
+            replace(each, body=pruned(each.body)) if isinstance(each, For) else each
+            for each in body
+            if not isinstance(each, Write)
+            or each.store.tensor.space != "private"
+            or each.store.tensor in read
+        )
+
+    return replace(kernel, body=pruned(kernel.body))
 
 
 def _lifetimes(kernel: Kernel) -> dict[Tensor, tuple[int, int]]:

@@ -1,5 +1,6 @@
 """The description of a CPU, and its schedule."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from llvmlite import ir
@@ -8,7 +9,7 @@ from ...codegen.backend import Backend
 from ...codegen.machine import Machine
 from ...codegen.spirv import TRIPLE
 from ...ir.dtypes import HALVES, DType
-from ...ir.expr import Load
+from ...ir.expr import Load, Tensor
 from ...ir.kernel import Kernel, Write, exprs_of, statements
 from ...ir.rewrite import find
 from ...ir.scalar import all_of, equal
@@ -83,12 +84,7 @@ class Cpu(Target):
         body = list(statements(kernel.body))
         written = [each.store.tensor for each in body if isinstance(each, Write)]
         read = [load.tensor for load in find(Load, *(x for each in body for x in exprs_of(each)))]
-        kernel = add_steady_loops(kernel, schedule.speculates, peels=not schedule.trims)
-        # Few rows do little with what they load, so it must be on its way well before.
-        ahead = 2 if schedule.keys <= 16 and any(t.dtype in HALVES for t in read) else 1
-        loops = replace(self._loops(), lookahead=0 if schedule.trims else ahead)
-        kernel = pair_operands(kernel, loops.halves) if self.matrix_types else kernel
-        kernel = reuse_buffers(block_registers(kernel, loops, rows_along_lanes=schedule.trims))
+        kernel = reuse_buffers(self._blocked(kernel, schedule, read, general))
         kernel = approximate(
             kernel, 3 if all(t.dtype in HALVES for t in written) else 5, self.scales
         )
@@ -96,6 +92,16 @@ class Cpu(Target):
             return kernel
         steps = (s for t in read + written if t.space == "global" for s in memory[t].strides[-1:])
         return replace(kernel, guard=all_of(equal(step, 1) for step in steps))
+
+    def _blocked(
+        self, kernel: Kernel, schedule: Schedule, read: Sequence[Tensor], general: bool
+    ) -> Kernel:
+        kernel = add_steady_loops(kernel, schedule.speculates, peels=not schedule.trims)
+        # Few rows do little with what they load, so it must be on its way well before.
+        ahead = 2 if schedule.keys <= 16 and any(t.dtype in HALVES for t in read) else 1
+        loops = replace(self._loops(), lookahead=0 if schedule.trims else ahead)
+        kernel = pair_operands(kernel, loops.halves) if self.matrix_types else kernel
+        return block_registers(kernel, loops, rows_along_lanes=schedule.trims)
 
 
 CPU = Cpu()

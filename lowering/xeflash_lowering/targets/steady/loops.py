@@ -103,6 +103,7 @@ def _with_steady_branch(loop: For, softmax: Softmax) -> For:
     state[1:] = [carry.result[carry.axes] for carry in carries]
     pairs = zip(loop.carries, state, strict=True)
     carries = [replace(carry, init=init, result=replace(carry.result)) for carry, init in pairs]
-    full = For(Axis("full", 1), ZERO, cast(undone.result[()], INDEX), loop.body, tuple(carries))
+    retries = cast(undone.result[()], INDEX)
+    full = For(Axis("full", 1), ZERO, retries, loop.body, tuple(carries), loop.span)
     outer = [replace(a, update=b.result[b.axes]) for a, b in zip(outer, carries, strict=True)]
-    return replace(loop, body=(*copier.before, steady, full), carries=tuple(outer))
+    return replace(loop, body=(*copier.before, steady, full), carries=tuple(outer), span=None)

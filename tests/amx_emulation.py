@@ -1,0 +1,195 @@
+"""AMX's instructions in plain LLVM IR, so that a processor without them can run a kernel.
+
+Written from Intel's description of each instruction. The registers and their configuration live in
+a kernel's own frame. Where the processor would fault, and where a kernel leaves the configuration
+changed, the process stops at a trap.
+"""
+
+import re
+from dataclasses import replace
+
+from xeflash_lowering import pipeline
+
+FEATURES = frozenset({"amx-bf16", "amx-tile"})
+
+# The state is 8 registers of 16 rows by 64 bytes, and then the 64 bytes of the configuration.
+_FUNCTIONS = """
+define internal void @require(i1 %holds) {
+    br i1 %holds, label %good, label %bad
+bad:
+    call void @llvm.trap()
+    unreachable
+good:
+    ret void
+}
+
+define internal ptr @configuration(ptr %state, i64 %byte) {
+    %offset = add i64 8192, %byte
+    %at = getelementptr i8, ptr %state, i64 %offset
+    ret ptr %at
+}
+
+; Only whole registers are emulated, so every use checks that they are configured so.
+define internal ptr @register(ptr %state, i8 %number) noinline {
+    %n = zext i8 %number to i64
+    %width.byte = shl i64 %n, 1
+    %widths = call ptr @configuration(ptr %state, i64 16)
+    %heights = call ptr @configuration(ptr %state, i64 48)
+    %palette.at = call ptr @configuration(ptr %state, i64 0)
+    %width.at = getelementptr i8, ptr %widths, i64 %width.byte
+    %height.at = getelementptr i8, ptr %heights, i64 %n
+    %palette = load i16, ptr %palette.at
+    %width = load i16, ptr %width.at
+    %height = load i8, ptr %height.at
+    %exists = icmp ult i64 %n, 8
+    %configured = icmp eq i16 %palette, 1
+    %wide = icmp eq i16 %width, 64
+    %high = icmp eq i8 %height, 16
+    call void @require(i1 %exists)
+    call void @require(i1 %configured)
+    call void @require(i1 %wide)
+    call void @require(i1 %high)
+    %at = getelementptr [1024 x i8], ptr %state, i64 %n
+    ret ptr %at
+}
+
+define internal void @copy_rows(ptr %to, i64 %to.pitch, ptr %from, i64 %from.pitch) noinline {
+entry:
+    br label %row
+row:
+    %m = phi i64 [0, %entry], [%next, %row]
+    %to.offset = mul i64 %m, %to.pitch
+    %from.offset = mul i64 %m, %from.pitch
+    %to.at = getelementptr i8, ptr %to, i64 %to.offset
+    %from.at = getelementptr i8, ptr %from, i64 %from.offset
+    %bytes = load <16 x i32>, ptr %from.at, align 1
+    store <16 x i32> %bytes, ptr %to.at, align 1
+    %next = add i64 %m, 1
+    %more = icmp ult i64 %next, 16
+    br i1 %more, label %row, label %done
+done:
+    ret void
+}
+
+define internal void @emulated.enter(ptr %state) noinline {
+    call void @llvm.memset.p0.i64(ptr %state, i8 0, i64 8256, i1 false)
+    ret void
+}
+
+define internal void @emulated.leave(ptr %state) noinline {
+    %at = call ptr @configuration(ptr %state, i64 0)
+    %bytes = load i512, ptr %at, align 1
+    %blank = icmp eq i512 %bytes, 0
+    call void @require(i1 %blank)
+    ret void
+}
+
+define internal void @emulated.ldtilecfg(ptr %state, ptr %from) noinline {
+    call void @emulated.enter(ptr %state)
+    %at = call ptr @configuration(ptr %state, i64 0)
+    call void @llvm.memcpy.p0.p0.i64(ptr %at, ptr %from, i64 64, i1 false)
+    ret void
+}
+
+define internal void @emulated.sttilecfg(ptr %state, ptr %to) noinline {
+    %at = call ptr @configuration(ptr %state, i64 0)
+    call void @llvm.memcpy.p0.p0.i64(ptr %to, ptr %at, i64 64, i1 false)
+    ret void
+}
+
+define internal void @emulated.tilezero(ptr %state, i8 %number) noinline {
+    %tile = call ptr @register(ptr %state, i8 %number)
+    call void @llvm.memset.p0.i64(ptr %tile, i8 0, i64 1024, i1 false)
+    ret void
+}
+
+define internal void @emulated.tileloadd64(ptr %state, i8 %number, ptr %from, i64 %pitch) noinline {
+    %tile = call ptr @register(ptr %state, i8 %number)
+    call void @copy_rows(ptr %tile, i64 64, ptr %from, i64 %pitch)
+    ret void
+}
+
+define internal void @emulated.tilestored64(ptr %state, i8 %number, ptr %to, i64 %pitch) noinline {
+    %tile = call ptr @register(ptr %state, i8 %number)
+    call void @copy_rows(ptr %to, i64 %pitch, ptr %tile, i64 64)
+    ret void
+}
+
+; c[m][n] += a[m][2k] * b[k][2n] + a[m][2k + 1] * b[k][2n + 1], for each k
+define internal void @emulated.tdpbf16ps(ptr %state, i8 %c.n, i8 %a.n, i8 %b.n) noinline {
+entry:
+    %ca = icmp ne i8 %c.n, %a.n
+    %cb = icmp ne i8 %c.n, %b.n
+    %ab = icmp ne i8 %a.n, %b.n
+    call void @require(i1 %ca)
+    call void @require(i1 %cb)
+    call void @require(i1 %ab)
+    %c = call ptr @register(ptr %state, i8 %c.n)
+    %a = call ptr @register(ptr %state, i8 %a.n)
+    %b = call ptr @register(ptr %state, i8 %b.n)
+    br label %step
+step:
+    %mk = phi i64 [0, %entry], [%next, %step]
+    %m = and i64 %mk, 15
+    %k = lshr i64 %mk, 4
+    %a.at = getelementptr [16 x i32], ptr %a, i64 %m, i64 %k
+    %b.at = getelementptr [16 x i32], ptr %b, i64 %k
+    %c.at = getelementptr [16 x i32], ptr %c, i64 %m
+    %pair = load <1 x i32>, ptr %a.at, align 1
+    %lefts = shufflevector <1 x i32> %pair, <1 x i32> poison, <16 x i32> zeroinitializer
+    %rights = load <16 x i32>, ptr %b.at, align 1
+    %old = load <16 x float>, ptr %c.at, align 1
+    %lefts.low = shl <16 x i32> %lefts, splat (i32 16)
+    %rights.low = shl <16 x i32> %rights, splat (i32 16)
+    %even = call <16 x float> @add_upper(
+        <16 x float> %old, <16 x i32> %lefts.low, <16 x i32> %rights.low)
+    %new = call <16 x float> @add_upper(<16 x float> %even, <16 x i32> %lefts, <16 x i32> %rights)
+    store <16 x float> %new, ptr %c.at, align 1
+    %next = add i64 %mk, 1
+    %more = icmp ult i64 %next, 256
+    br i1 %more, label %step, label %done
+done:
+    ret void
+}
+
+define internal <16 x float> @add_upper(<16 x float> %total, <16 x i32> %a, <16 x i32> %b) {
+    %x = call <16 x float> @upper(<16 x i32> %a)
+    %y = call <16 x float> @upper(<16 x i32> %b)
+    %sum = call <16 x float> @llvm.fma.v16f32(<16 x float> %x, <16 x float> %y, <16 x float> %total)
+    ret <16 x float> %sum
+}
+
+; The bf16 in the upper half of each word. A subnormal one counts as zero.
+define internal <16 x float> @upper(<16 x i32> %words) {
+    %exponent = and <16 x i32> %words, splat (i32 2139095040)
+    %subnormal = icmp eq <16 x i32> %exponent, zeroinitializer
+    %bits = and <16 x i32> %words, splat (i32 -65536)
+    %kept = select <16 x i1> %subnormal, <16 x i32> zeroinitializer, <16 x i32> %bits
+    %value = bitcast <16 x i32> %kept to <16 x float>
+    ret <16 x float> %value
+}
+"""
+_CALL = re.compile(r'call void @"llvm\.x86\.(\w*tile\w+|tdp\w+)"\(')
+_ENTER = "%state = alloca [8256 x i8], align 64\ncall void @emulated.enter(ptr %state)\n"
+
+
+def emulated(text):
+    """A module of kernels, with calls to the functions above for its tile instructions."""
+
+    def kernel(found):
+        body, count = _CALL.subn(r"call void @emulated.\1(ptr %state, ", found[0])
+        if not count:
+            return body
+        body = body.replace("entry:\n", "entry:\n" + _ENTER, 1)
+        return body.replace("ret void", "call void @emulated.leave(ptr %state)\nret void")
+
+    return re.sub(r"(?ms)^define .*?^}", kernel, text) + _FUNCTIONS
+
+
+def emulating_device(host, monkeypatch, cache):
+    """`host` as if it had AMX. What is compiled for it is emulated, and is kept in `cache`."""
+    assemble, features = pipeline.assemble, host.features | FEATURES
+    monkeypatch.setattr(pipeline, "assemble", lambda text, x: assemble(lambda: emulated(text()), x))
+    monkeypatch.setenv("XEFLASH_CACHE_DIR", str(cache))
+    traits = replace(host.traits, extensions=features)
+    return replace(host, name="emulated AMX", features=features, traits=traits)
