@@ -8,15 +8,12 @@ import numpy as np
 from xeflash_runtime.artifact import ALIGNMENT, Error
 from xeflash_runtime.dtypes import HostArray
 from xeflash_runtime.layout import Bytes, address
+from xeflash_runtime.spares import Spares
 
-MAX_SPARE_BYTES = 256 * 2**20
 # malloc keeps smaller blocks itself, and may hand larger ones back to the system.
 _RECYCLED_FROM = 2**17
 _BYTE = np.dtype(np.uint8)
-
-# Oldest first. A lease can end on any thread at any moment, so this has no lock, and changes only
-# by single dictionary operations.
-_spare: dict[int, Bytes] = {}
+_spare: Spares["Padded"] = Spares(256 * 2**20)
 
 
 class Padded(np.ndarray[Any, Any]):
@@ -36,20 +33,14 @@ class _Lease(Padded):
     def __del__(self) -> None:
         block: Any = self.base
         if type(block) is Padded:
-            _spare[id(block)] = block
-            total = 0
-            for key, other in reversed(_spare.copy().items()):
-                total += other.size
-                if total > MAX_SPARE_BYTES:
-                    _spare.pop(key, None)
+            _spare.add(block, block.size)
 
 
 def _lease(nbytes: int) -> Padded:
-    if nbytes > MAX_SPARE_BYTES // 2:
+    if nbytes > _spare.limit // 2:
         return Padded(nbytes, _BYTE)
-    for key, block in reversed(_spare.copy().items()):
-        if nbytes <= block.size <= 2 * nbytes and _spare.pop(key, None) is not None:
-            return block.view(_Lease)
+    if found := _spare.take(nbytes):
+        return found[0].view(_Lease)
     # The slack lets a sequence that grows keep its block.
     return Padded(nbytes + nbytes // 8, _BYTE).view(_Lease)
 

@@ -23,7 +23,9 @@ def as_arrays(declared: Sequence[Array], values: Sequence[object]) -> list[Argum
         plural = "" if len(declared) == 1 else "s"
         raise Error(f"the program takes {len(declared)} argument{plural}, not {len(values)}")
     arrays = [
-        value if type(value) is np.ndarray else _convert(argument, value)
+        value
+        if type(value) is np.ndarray or type(value) is DeviceArray
+        else _convert(argument, value)
         for argument, value in zip(declared, values, strict=True)
     ]
     for index, argument in enumerate(declared):

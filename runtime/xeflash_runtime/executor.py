@@ -1,7 +1,7 @@
 """An artifact built on one queue: the general road of a call, open to every kind of argument."""
 
 import dataclasses
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -83,6 +83,35 @@ class Executor:
         if given is None and isinstance(leader, DeviceArray):
             results = list(map(leader.storage.present, results))
         return results, seconds
+
+    def resident_call(self, arguments: Sequence[Any]) -> Callable[..., list[Any] | None] | None:
+        """A short road for arrays like these, if they lie in the queue's own buffers to be read.
+
+        It gives None for arrays that lie elsewhere.
+        """
+        queue, count = self.queue, len(arguments)
+
+        def places(arrays: Sequence[Any]) -> list[object]:
+            return [
+                type(a) is DeviceArray and a.storage.queue is queue and a.position for a in arrays
+            ]
+
+        expected, only_read = places(arguments), self._accesses[:count] == ["read"] * count
+        if not (count and all(expected) and only_read and queue.takes_buffers_as_they_are):
+            return None
+        plan, commands = self.prepare(arguments)
+
+        def call(arrays: Sequence[Any]) -> list[Any] | None:
+            if places(arrays) != expected:
+                return None
+            with queue.turn:
+                results = self._allocate(plan, arrays[0])
+                buffers = [array.storage.buffer for array in (*arrays, *results)]
+                buffers += (*self.constant_buffers, queue.buffer(_WORKSPACE_SLOT, plan.workspace))
+                queue.run(commands, buffers, False)
+            return results
+
+        return call
 
     def _position(self, array: Argument) -> Hashable:
         if isinstance(array, DeviceArray):

@@ -51,7 +51,14 @@ class Program:
             general = self._general
             return lambda *arrays: call(general, arrays)
         self.plan(*arrays)
-        return self
+        if (short := self._executor.resident_call(arrays)) is None:
+            return self
+
+        def bound(*arrays: Any) -> Results:
+            results = short(arrays)
+            return self._general(arrays) if results is None else _unpacked(results)
+
+        return bound
 
     def into(self, results: Sequence[object], *arrays: object) -> None:
         """Call the program with the caller's memory for its results."""
@@ -84,7 +91,7 @@ class Program:
             arrays[:count], None if given is None else arrays[count:], profile
         )
         write_back(declared, values, arrays)
-        return results[0] if len(results) == 1 else tuple(results) or None, seconds
+        return _unpacked(results), seconds
 
     def _executor_for(self, arrays: Sequence[Argument]) -> Executor:
         queue = None
@@ -116,6 +123,10 @@ class Program:
 
                 call = self._direct.add(signature, direct_call(self._executor, arrays))
         return call
+
+
+def _unpacked(results: Sequence[Any]) -> Results:
+    return results[0] if len(results) == 1 else tuple(results) or None
 
 
 def load(

@@ -1,8 +1,8 @@
 import numpy as np
 
-from xeflash_runtime import allocation
 from xeflash_runtime.allocation import aligned_bytes
 from xeflash_runtime.layout import address
+from xeflash_runtime.spares import Spares
 
 LARGE = 2**20 + 5
 
@@ -24,8 +24,9 @@ def test_memory_is_used_again_only_after_its_last_view_is_gone():
     assert address(aligned_bytes(LARGE)) == start and start % 64 == 0
 
 
-def test_spare_memory_is_bounded(monkeypatch):
-    monkeypatch.setattr(allocation, "MAX_SPARE_BYTES", 4 * LARGE)
-    arrays = [aligned_bytes(LARGE) for _ in range(9)]
-    del arrays
-    assert 0 < sum(block.size for block in allocation._spare.values()) <= 4 * LARGE
+def test_spare_memory_is_bounded_and_fits():
+    spares = Spares(limit=40)
+    for block in ([n] for n in range(9)):
+        spares.add(block, 10)
+    assert spares.take(11) is None and spares.take(4) is None
+    assert [spares.take(5) for _ in range(5)] == [*(([n], 10) for n in (8, 7, 6, 5)), None]

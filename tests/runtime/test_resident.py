@@ -58,6 +58,26 @@ def test_a_program_takes_views_and_keeps_its_results_there(device):
     assert_array_equal(program(row, resident[1]).numpy(), host[0, 0] + host[1])
 
 
+def test_a_results_memory_is_used_again_only_after_its_last_view_is_gone():
+    device, host = device_for("opencl:cpu+copies"), numbers(37, 41)
+    program, x = build(artifact(), device), to_device(host, device)
+    row = program(x, x)[3]
+    buffer, other = row.storage.buffer, program(x, -host)
+    assert other.storage.buffer is not buffer
+    assert_array_equal(row.numpy(), 2 * host[3])
+    del row
+    assert program(x, x).storage.buffer is buffer
+
+
+def test_a_bound_program_takes_arrays_that_lie_elsewhere(device):
+    program, host = build(artifact(), device), numbers(3, 4, 5)
+    x, y = to_device(host, device), to_device(-2 * host, device)
+    bound = program.bind(x[0], x[0])
+    assert_array_equal(bound(x[0], y[0]).numpy(), -host[0])
+    assert_array_equal(bound(x[1], y[2]).numpy(), host[1] - 2 * host[2])
+    assert_array_equal(bound(host[1], x[0]), host[1] + host[0], strict=True)
+
+
 def test_a_program_writes_in_place(device):
     program, host = build(in_place(), device), numbers(6, 6)
     resident = to_device(host, device)

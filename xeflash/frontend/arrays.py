@@ -24,7 +24,7 @@ def is_array(value: object) -> bool:
 
 def adopt(name: str, value: Any) -> Argument:
     """A view of `value` that the runtime takes."""
-    if type(value) is np.ndarray:
+    if type(value) is np.ndarray or type(value) is DeviceArray:
         return value
     try:
         if is_tensor(value):

@@ -14,9 +14,17 @@ from xeflash_runtime.devices.queue import DriverQueue, Refused, Turn, check_kern
 from xeflash_runtime.dtypes import HostArray
 from xeflash_runtime.layout import Bytes, Layout
 from xeflash_runtime.plan import INTEGER_BYTES, Dispatch
+from xeflash_runtime.spares import Spares
 
 _MEM_ALLOW_UNRESTRICTED_SIZE_INTEL = 1 << 23
-_INTEL = 0x8086
+_INTEL, _NVIDIA = 0x8086, 0x10DE
+
+
+class _Kernel(NamedTuple):
+    """`last` holds the integers that it was last given, which it keeps."""
+
+    handle: cl.Kernel
+    last: list[object]
 
 
 class _Command(NamedTuple):
@@ -25,30 +33,39 @@ class _Command(NamedTuple):
     integers: list[tuple[int, bytes]]
     work_items: tuple[int, ...]
     group_size: tuple[int, ...]
+    last: list[object]
 
 
 class OpenCLQueue(DriverQueue):
+    takes_buffers_as_they_are = True
+
     def __init__(self, device: cl.Device, identity: str) -> None:
         """`identity` covers everything about the device that affects a built binary."""
         super().__init__(Turn(device.name.strip(), (cl.Error,)), device.global_mem_size, self)
         self._device = device
         self._identity = identity
+        self.spare_results = Spares(self.max_kept_bytes)
         self._context = cl.Context([device])
         # Both are in order, and idle between calls. Timestamps slow a launch down.
         self._queue = cl.CommandQueue(self._context)
         profiling = cl.command_queue_properties.PROFILING_ENABLE
         self._timed_queue = cl.CommandQueue(self._context, properties=profiling)
 
-    def build_source(self, text: str, options: str) -> dict[str, cl.Kernel]:
+    def build(self, binary: bytes, options: str, kernels: Sequence[str]) -> Any:
+        if self._device.vendor_id == _NVIDIA:
+            return self._load(binary, options)
+        return super().build(binary, options, kernels)
+
+    def build_source(self, text: str, options: str) -> dict[str, _Kernel]:
         return self._build(text, options)
 
-    def _build(self, code: bytes | str, options: str) -> dict[str, cl.Kernel]:
+    def _build(self, code: bytes | str, options: str) -> dict[str, _Kernel]:
         forced_options = os.environ.get("PYOPENCL_BUILD_OPTIONS", "")
         key = cache.key("opencl", self._identity, options, forced_options, code)
         if (built := cache.get(key)) is not None:
             # A driver may refuse even its own binary, and then builds a new one.
-            with contextlib.suppress(cl.Error):
-                return _kernels(cl.Program(self._context, [self._device], [built]), options)
+            with contextlib.suppress(Refused):
+                return self._load(built, options)
         try:
             program = cl.Program(self._context, code)
             kernels = _kernels(program, options)
@@ -57,9 +74,16 @@ class OpenCLQueue(DriverQueue):
         cache.put(key, program.binaries[0])
         return kernels
 
-    def prepare(self, module: dict[str, cl.Kernel], dispatch: Dispatch) -> _Command:
+    def _load(self, binary: bytes, options: str) -> dict[str, _Kernel]:
+        """A driver's own kind of binary. NVIDIA's is PTX, whose machine code the driver caches."""
+        try:
+            return _kernels(cl.Program(self._context, [self._device], [binary]), options)
+        except cl.Error as error:
+            raise Refused(f"{self._device.name.strip()}: {error}") from error
+
+    def prepare(self, module: dict[str, _Kernel], dispatch: Dispatch) -> _Command:
         kernel = module.get(dispatch.kernel)
-        check_kernel(dispatch, None if kernel is None else kernel.num_args)
+        check_kernel(dispatch, None if kernel is None else kernel.handle.num_args)
         buffers, integers = [], []
         for slot, (kind, value) in enumerate(dispatch.parameters):
             if kind == "buffer":
@@ -67,7 +91,8 @@ class OpenCLQueue(DriverQueue):
             else:
                 integers.append((slot, value.to_bytes(INTEGER_BYTES[kind], "little", signed=True)))
         sizes = dispatch.work_items, dispatch.group_size
-        return _Command(module[dispatch.kernel], buffers, integers, *sizes)
+        handle, last = module[dispatch.kernel]
+        return _Command(handle, buffers, integers, *sizes, last)
 
     def run(
         self, commands: Sequence[_Command], buffers: Sequence[Any], profile: bool
@@ -75,12 +100,15 @@ class OpenCLQueue(DriverQueue):
         queue = self._timed_queue if profile else self._queue
         events = []
         try:
-            for kernel, buffer_slots, integers, work_items, group_size in commands:
+            for kernel, buffer_slots, integers, work_items, group_size, last in commands:
                 for slot, index in buffer_slots:
                     kernel.set_arg(slot, buffers[index])
-                for slot, value in integers:
-                    # set_arg takes 50 times as long, trying other types first.
-                    kernel._set_arg_buf(slot, value)  # type: ignore[attr-defined]
+                if not last or last[0] is not integers:
+                    last.clear()
+                    for slot, value in integers:
+                        # set_arg takes 50 times as long, trying other types first.
+                        kernel._set_arg_buf(slot, value)  # type: ignore[attr-defined]
+                    last.append(integers)
                 events.append(cl.enqueue_nd_range_kernel(queue, kernel, work_items, group_size))
             if events:
                 # Unlike clFinish, this reports a kernel that failed while running.
@@ -115,10 +143,10 @@ class OpenCLQueue(DriverQueue):
         cl.wait_for_events(events)
 
 
-def _kernels(program: cl.Program, options: str) -> dict[str, cl.Kernel]:
+def _kernels(program: cl.Program, options: str) -> dict[str, _Kernel]:
     with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
         program.build(options)
-    return {kernel.function_name: kernel for kernel in program.all_kernels()}
+    return {kernel.function_name: _Kernel(kernel, []) for kernel in program.all_kernels()}
 
 
 class SharedVirtualMemory(SharedMemory):

@@ -8,6 +8,7 @@ from typing import Any
 from xeflash_runtime.artifact import ALIGNMENT, Error
 from xeflash_runtime.layout import Bytes, Layout
 from xeflash_runtime.plan import Dispatch
+from xeflash_runtime.spares import Spares
 
 _SPIRV_MAGIC = b"\x03\x02\x23\x07"
 
@@ -46,6 +47,8 @@ class Queue(ABC):
 
     # Allocating is slow, and leaks a little under SYCL, so this much is kept for the next call.
     max_kept_bytes = 256 * 2**20
+    # Whether a resident array's buffer goes to `run` itself, and no other library ever holds it.
+    takes_buffers_as_they_are = False
 
     def __init__(self, turn: Turn, capacity: int, hardware: Hashable) -> None:
         """Queues with equal `hardware` can run the same artifacts."""
@@ -95,7 +98,10 @@ class DeviceQueue(Queue):
     """A device with memory of its own.
 
     A transfer divides its host bytes evenly among `starts`, which count bytes into the buffer.
+    A driver has `spare_results` if no other library can still be using a result that was dropped.
     """
+
+    spare_results: Spares[Any] | None = None
 
     @abstractmethod
     def upload(self, buffer: Any, source: Bytes, starts: Sequence[int] = (0,)) -> None:

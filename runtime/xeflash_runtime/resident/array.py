@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -31,8 +32,7 @@ class DeviceArray:
     @classmethod
     def filling(cls, storage: Storage, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Self:
         """A C-contiguous array from the start of `storage`."""
-        strides = Layout.contiguous(shape, dtype.itemsize).strides
-        return cls(storage, shape, dtype, tuple(stride * dtype.itemsize for stride in strides))
+        return cls(storage, shape, dtype, _contiguous_strides(shape, dtype.itemsize))
 
     @property
     def device(self) -> Device:
@@ -178,6 +178,11 @@ class DeviceArray:
         span, lead = aligned_bytes(layout.nbytes), layout.offset * self.itemsize
         self.storage.queue.download(span, self.storage.buffer, [self.start - lead])
         return span, self.start - lead, np.ndarray(self.shape, self.dtype, span, lead, self.strides)
+
+
+@lru_cache
+def _contiguous_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
+    return tuple(stride * itemsize for stride in Layout.contiguous(shape, itemsize).strides)
 
 
 def _bytes(contiguous: HostArray) -> Bytes:

@@ -1,5 +1,7 @@
 """The memory behind resident arrays."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from xeflash_runtime.devices import Device
@@ -22,7 +24,13 @@ class Storage:
 
     def sibling(self, nbytes: int) -> "Storage":
         """New memory of the same kind. Call this inside the queue's turn."""
-        return Storage(self.device, self.queue, self.queue.allocate(nbytes), nbytes)
+        spares = self.queue.spare_results
+        if spares is None or not 0 < nbytes <= spares.limit // 2:
+            return Storage(self.device, self.queue, self.queue.allocate(nbytes), nbytes)
+        buffer, size = spares.take(nbytes) or (self.queue.allocate(nbytes), nbytes)
+        lease = _Lease(self.device, self.queue, buffer, nbytes)
+        lease.give_back = partial(spares.add, buffer, size)
+        return lease
 
     def settle(self) -> None:
         """Wait for what the memory's owner has queued."""
@@ -36,3 +44,13 @@ class Storage:
         distance = other.address - self.address
         comparable = self is other or (self.address and other.address)
         return distance if comparable and -other.nbytes < distance < self.nbytes else None
+
+
+class _Lease(Storage):
+    """Its buffer is spare again when the last array in it is gone."""
+
+    give_back: Callable[[], None] | None = None
+
+    def __del__(self) -> None:
+        if self.give_back is not None:
+            self.give_back()
