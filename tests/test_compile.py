@@ -15,6 +15,7 @@ from xeflash_lowering.ir.dtypes import DType
 from xeflash_lowering.reader import read
 
 DEVICES = ["host", "opencl:cpu", "sim:xe2", "sim:xe-hpc", "sim:xe-hpg", "sim:xe-lp"]
+DEVICES += ["ptx", "sm80"]
 MAIN_DEVICES = ["host", "opencl:cpu", "sim:xe2"]
 # A few roundings of the largest result.
 TOLERANCES = {"float64": 1e-13, "float32": 1e-5, "float16": 2e-3, "bfloat16": 1.6e-2}
@@ -65,7 +66,7 @@ def test_random_attention_is_fused_and_agrees_with_float64(device, dtype):
 
 
 @pytest.mark.parametrize("name", KINDS)
-@pytest.mark.parametrize("device", ["host", "sim:xe2"])
+@pytest.mark.parametrize("device", ["host", "sim:xe2", "ptx", "sm80"])
 def test_each_kind_of_program(device, name):
     text, most = KINDS[name]
     program, oracle = compile_for(device, text), Oracle(read(text))
@@ -74,7 +75,7 @@ def test_each_kind_of_program(device, name):
     oracle.agrees_with(results if isinstance(results, tuple) else [results])
 
 
-@pytest.fixture(scope="module", params=[*MAIN_DEVICES, "sim:xe-hpg"])
+@pytest.fixture(scope="module", params=[*MAIN_DEVICES, "sim:xe-hpg", "ptx", "sm80"])
 def any_length(request):
     """f16 attention with head size 32."""
     return compile_for(request.param, attention("queries", "keys", 32, dtype="f16"))
@@ -129,7 +130,7 @@ def test_the_same_bits_twice(any_length):
     assert any_length(*arrays).tobytes() == any_length(*arrays).tobytes()
 
 
-@pytest.mark.parametrize("device", MAIN_DEVICES)
+@pytest.mark.parametrize("device", [*MAIN_DEVICES, "ptx", "sm80"])
 def test_few_rows_split_their_keys(device):
     window = 1500, None
     text = attention(2, 2100, 32, dtype="f16", window=window)
@@ -145,7 +146,7 @@ def test_nothing_the_size_of_the_scores_is_allocated(device):
     assert max(each.workspace for each in program.plan(q, k, k)) <= 4 * q.nbytes
 
 
-@pytest.mark.parametrize("device", MAIN_DEVICES)
+@pytest.mark.parametrize("device", [*MAIN_DEVICES, "ptx", "sm80"])
 def test_f64_data_keeps_its_accuracy(device):
     arrays = normal((9, 8), (70, 8), (70, 8), dtype="f64")
     assert_is_attention(compile_for(device, attention(9, 70, 8, dtype="f64"))(*arrays), *arrays)
@@ -204,7 +205,7 @@ def test_a_plain_sum_under_an_index_mask(device):
     np.testing.assert_array_equal(program(np.ones((9, 40), "f4")), np.arange(1, 10))
 
 
-@pytest.mark.parametrize("device", ["sim:xe-hpg", "sim:xe-lp"])
+@pytest.mark.parametrize("device", ["sim:xe-hpg", "sim:xe-lp", "ptx"])
 def test_statistics_down_a_dynamic_number_of_rows(device):
     w = Writer()
     dots = w.contract("ik,kj->ij", w.argument("n", 17), w.argument(17, 40))

@@ -36,8 +36,9 @@ from .passes.softmax.masks import simplify_masks
 from .passes.softmax.match import first_softmax
 from .passes.softmax.online import online_softmax
 from .passes.softmax.split_keys import split_keys
+from .passes.softmax.survey_masks import survey_mask
 from .passes.split_axes import split_axes
-from .passes.split_sums import split_sum
+from .passes.split_sums import split_sum, unnest_sums
 from .passes.tiling.bounds import bound_loops
 from .passes.tiling.nest import Nest, Schedule, describe
 from .passes.tiling.tile import tile
@@ -117,10 +118,14 @@ class Compilation:
         """The kernels that this target launches."""
         unsplit = Memory(self.linalg)
         kernels: list[Compute] = []
-        for kernel in kernels_of(self.linalg):
+        for kernel in (part for each in kernels_of(self.linalg) for part in unnest_sums(each)):
             kernel = match_operand_widths(kernel, self.target.matrix_types)
             nest = describe(kernel)
-            busy = nest.tiles(self.target.schedule(nest, unsplit, general=False))
+            schedule = self.target.schedule(nest, unsplit, general=False)
+            if schedule.subgroups > 1:
+                *surveys, kernel = survey_mask(kernel, nest.rows, schedule.rows)
+                kernels += surveys
+            busy = nest.tiles(schedule)
             wanted = self.target.workers // busy if busy else 1
             length = nest.size(nest.long_axis)
             if first_softmax(kernel):

@@ -9,6 +9,7 @@ import pytest
 
 import xeflash
 from api.reference import assert_close, inputs, normal, reference
+from runtime.tiny_kernels import device_for
 from xeflash.frontend.tracing import Traces
 
 Q, K, V = inputs()
@@ -29,6 +30,17 @@ def test_captured_arrays_of_each_type(device):
         score_mod=lambda s, b, h, i, j: s * gains[b] + TABLE[h, j - i] + TABLE[h, buckets[j]],
         mask_mod=lambda b, h, i, j: (DOCUMENTS[i] == DOCUMENTS[j]) & keep[b, j],
     )
+
+
+@pytest.mark.parametrize("spec", ["sim:xe-hpg", "ptx", "sm80"])
+def test_a_work_group_skips_the_steps_that_a_mask_hides_at_either_end(spec):
+    """Some work-groups see the middle of the keys, one sees both ends, and one sees nothing."""
+    q, k, v = (normal(1, 2, length, 32, dtype="f2") for length in (520, 400, 400))
+    rows = np.repeat([1, 2, 0, 9, 3], [100, 156, 128, 128, 8])
+    columns = np.repeat([0, 1, 2, 3, 0], [50, 90, 130, 70, 60])
+    options = {"mask_mod": lambda b, h, i, j: rows[i] == columns[j]}
+    actual = xeflash.attention(q, k, v, **options, device=device_for(spec))
+    assert_close(actual, reference(q, k, v, **options)[0])
 
 
 def test_integer_arithmetic_is_numpys(device):

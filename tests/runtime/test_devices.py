@@ -90,6 +90,8 @@ def test_the_table_agrees_with_intels_compiler(version, extensions, tmp_path):
         (Traits("gpu", frozenset({"cl_nv_pragma_unroll"})), None, "only Intel GPUs"),
         (Traits("cpu", frozenset(), takes_spirv=False, takes_source=True), "cpu", "OpenCL C"),
         (Traits("gpu", frozenset(), takes_spirv=False, takes_source=True), "xe-lp", "named"),
+        (Traits("gpu", frozenset(), False, None, True, (7, 5)), "xe-lp", "named"),
+        (Traits("gpu", frozenset(), False, None, True, (9, 0)), "sm80", "capability 9.0"),
         (Traits("gpu", None), None, "no OpenCL driver"),
         (Traits("gpu", frozenset({MATRIX}), True, IpVersion(20, 1, 0)), "xe-lp", BLOCK_IO),
         (Traits("gpu", frozenset({"cl_intel_subgroups"})), "xe-lp", "no IP version"),

@@ -6,7 +6,9 @@ import itertools
 
 import llvmlite.binding as llvm
 import numpy as np
+import pytest
 
+import ptx_emulator
 from outside_tools import unavailable
 from runtime.spirv_back_end import emit_spirv
 from xeflash_runtime.artifact import (
@@ -18,7 +20,7 @@ from xeflash_runtime.artifact import (
     Parameter,
     Variant,
 )
-from xeflash_runtime.devices import find_device
+from xeflash_runtime.devices import find_device, list_devices
 from xeflash_runtime.devices.memory import CopiedMemory
 from xeflash_runtime.host import linker
 from xeflash_runtime.program import Program
@@ -29,7 +31,15 @@ GROUP_SIZE = (4, 2)
 
 
 def device_for(spec):
-    """The device, which with "+copies" moves data as a GPU does."""
+    """The device, which with "+copies" moves data as a GPU does.
+
+    "sm80" is an NVIDIA GPU, and "ptx" is its emulator.
+    """
+    if spec == "ptx":
+        return ptx_emulator.device()
+    if spec == "sm80":
+        found = [device for device in list_devices() if device.target == spec]
+        return found[0] if found else pytest.skip("there is no NVIDIA GPU")
     spec, copies, _ = spec.partition("+copies")
     try:
         device = find_device(spec)

@@ -1,21 +1,28 @@
 import pytest
 
+from runtime.tiny_kernels import device_for
 from xeflash.bench.workloads import Workload
 from xeflash.compiling import target_of
 from xeflash.selftest.outputs import outputs_of
 from xeflash.tune.subjects import from_workload
 from xeflash_lowering.pipeline import Compilation
 from xeflash_lowering.targets.tuning import choices, signature
-from xeflash_runtime.devices import find_device
 from xeflash_runtime.program import Program
 
 
 @pytest.mark.parametrize(
     ("spec", "pick"),
-    [("host", min), ("host", max), ("sim:xe2", min), ("sim:xe-hpg", min), ("sim:xe-lp", min)],
+    [
+        ("host", min),
+        ("host", max),
+        ("sim:xe2", min),
+        ("sim:xe-hpg", min),
+        ("sim:xe-lp", min),
+        ("ptx", min),
+    ],
 )
 def test_an_extreme_legal_schedule_is_right(spec, pick):
-    device = find_device(spec)
+    device = device_for(spec)
     target = target_of(device)
     subject = from_workload(Workload("", 1, 1, 1, 50, 70, 48, causal=True), "f16", device)
     ((nest, default),) = Compilation(subject.function, target).schedules

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from xeflash_lowering.ir.program import Function
-from xeflash_runtime.devices.targets import HOST
+from xeflash_runtime.devices.targets import HOST, PTX_TARGET, SPIRV_TARGETS
 from xeflash_runtime.dtypes import HostArray, numpy_dtype
 from xeflash_runtime.errors import Error
 
@@ -20,6 +20,7 @@ from .options import positive
 
 _LENGTH = 1024
 _WINDOWS = {"left": (1, None), "right": (None, 1), "both": (1, 1)}
+_STAND_INS = {HOST: HOST, PTX_TARGET: "sim:xe-hpg"}  # devices that sort calls as theirs would
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class Variant:
             softcap=self.softcap,
             return_lse=self.lse,
             precision=None,
-            device=HOST if target == HOST else f"sim:{target}",
+            device=f"sim:{target}" if target in SPIRV_TARGETS else _STAND_INS[target],
         )
         arrays: dict[str, Any] = self._stand_ins(form)
         return build(examine(form, arrays, options, NO_MODS).spec)

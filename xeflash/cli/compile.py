@@ -8,7 +8,7 @@ from xeflash_lowering.ir.program import Function
 from xeflash_lowering.pipeline import Compilation
 from xeflash_lowering.targets.registry import find_target
 from xeflash_runtime.devices import TARGETS, find_device
-from xeflash_runtime.devices.targets import HOST
+from xeflash_runtime.devices.targets import HOST, PTX_TARGET
 from xeflash_runtime.errors import Error
 
 from ..compiling import target_of
@@ -76,7 +76,7 @@ def _function(options: Namespace) -> Function:
 def _destination(options: Namespace) -> Path:
     if options.output == "-" or (options.output is None and options.file == "-"):
         raise Error("an artifact is two files: name its binary, as in -o attn.spv")
-    suffix = ".o" if options.target == HOST else ".spv"
+    suffix = {HOST: ".o", PTX_TARGET: ".ptx"}.get(options.target, ".spv")
     path = Path(options.output or Path(options.file or "attention").stem + suffix)
     if options.file and path.resolve() == Path(options.file).resolve():
         raise Error(f"{path} is the input: name another file with -o")

@@ -80,7 +80,7 @@ def _program(options: Namespace) -> tuple[Program, Source | None]:
 
 
 def _is_artifact(path: Path) -> bool:
-    if path.suffix in (".spv", ".json"):
+    if path.suffix in (".spv", ".ptx", ".json"):
         return True
     return bool(path.name) and path.suffix != ".mlir" and path.with_suffix(".json").is_file()
 

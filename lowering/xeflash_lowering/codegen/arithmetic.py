@@ -29,7 +29,10 @@ def operation(machine: Machine, name: str, dtype: DType, *operands: Value) -> Va
     if name in ("max", "min"):  # llvm.maximum would become OpenCL's fmax, which drops a NaN
         a, b = operands
         wins = builder.fcmp_ordered(">" if name == "max" else "<", a, b)
-        return builder.select(builder.or_(wins, builder.fcmp_unordered("uno", a, a)), a, b)
+        is_nan = builder.fcmp_unordered("uno", a, a)
+        if machine.vectors:  # the inner choice is one instruction on x86
+            return builder.select(is_nan, a, builder.select(wins, a, b))
+        return builder.select(builder.or_(wins, is_nan), a, b)
     return machine.math(name, *operands)
 
 

@@ -31,7 +31,10 @@ def main() -> None:
         tuning.loop_interleaving = False
         builder = llvm.create_pass_builder(machine, tuning)
         builder.getModulePassManager().run(module, builder)
-    sys.stdout.buffer.write(machine.emit_object(module))
+    is_text = backend["triple"].startswith("nvptx")
+    sys.stdout.buffer.write(
+        machine.emit_assembly(module).encode() if is_text else machine.emit_object(module)
+    )
 
 
 if __name__ == "__main__":

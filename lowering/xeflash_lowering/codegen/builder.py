@@ -14,6 +14,7 @@ Type: TypeAlias = Any
 
 BOOL, INT8, INT16, INT32, INT64 = map(ir.IntType, (1, 8, 16, 32, 64))
 VOID, FLOAT = ir.VoidType(), ir.FloatType()
+GLOBAL_POINTER, LOCAL_SPACE = ir.PointerType(addrspace=1), 3
 
 
 def element_type(dtype: DType) -> Type:
@@ -82,6 +83,14 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         pointer.type, pointer.align = ir.PointerType(), 64  # Intel's CPU driver crashes on more
         self.position_at_end(block)
         return pointer
+
+    def shared(self, element: Type, count: int) -> Value:
+        """Local memory."""
+        array, name = ir.ArrayType(element, count), self.module.get_unique_name("shared")
+        variable = ir.GlobalVariable(self.module, array, name, addrspace=LOCAL_SPACE)
+        variable.linkage, variable.initializer, variable.align = "internal", array(ir.Undefined), 64
+        variable.type = ir.PointerType(addrspace=LOCAL_SPACE)
+        return variable
 
     def bitcast(self, value: Value, target: Type) -> Value:
         undoes = isinstance(value, ir.CastInstr) and value.opname == "bitcast"

@@ -36,7 +36,9 @@ from ..ir.scalar import conjuncts, equal
 from ..memory import Memory
 from .blocks import Blocks
 from .builder import INT8, INT32, INT64, Value, element_type
+from .copies import start_copy
 from .expressions import Expressions, run_start
+from .fragments import Fragments
 from .machine import Machine
 from .matrix import Product, multiply
 from .registers import Point, Registers, points
@@ -60,7 +62,9 @@ def emit(kernel: Kernel, memory: Memory, machine: Machine) -> Signature:
 
 class _Emitter:
     def __init__(self, kernel: Kernel, memory: Memory, machine: Machine) -> None:
-        self.machine = machine
+        self.machine, self.worker = machine, kernel.worker
+        if kernel.lanes is not None:
+            machine.divide(kernel.lanes)
         body = list(statements(kernel.body))
         exprs = [x for statement in body for x in exprs_of(statement)]
         targets = [each.store.tensor for each in body if isinstance(each, Write)]
@@ -89,6 +93,7 @@ class _Emitter:
             t for t, placement in placed.items() if placement.buffer in written
         }
         self.blocks = Blocks(self.scalars)
+        self.fragments = Fragments(self.scalars, kernel.worker)
         # A product that another starts from goes along with it, so each operand is soon dead.
         starts = (parts.accumulator for parts in matrix_products(kernel.body))
         self.chained = {start.tensor for start in starts if isinstance(start, Load)}
@@ -135,17 +140,23 @@ class _Emitter:
                 case For():
                     self._loop(statement)
 
+    def _lane(self, axis: Axis) -> Expr:
+        return self.scalars.lane * self.machine.dealt(axis)
+
+    def _points(self, axes: Sequence[Axis], lanes: Axis | None) -> list[Point]:
+        return list(points(axes, lanes, self.machine.lanes, self.machine.dealt(lanes)))
+
     def _at(self, axes: Sequence[Axis], lanes: Axis | None, point: Point, x: Expr) -> Expr:
         """`x` for one register. Lanes beyond the end of a short axis touch no global memory."""
         pairs = list(zip(axes, point, strict=True))
-        place = {a: self.scalars.lane + at if a is lanes else as_index(at) for a, at in pairs}
+        place = {a: self._lane(a) + at if a is lanes else as_index(at) for a, at in pairs}
         x = Substitution(place)(x)
         return guard(x, self._inside(axes, lanes, point), self.scalars.lane)
 
     def _inside(self, axes: Sequence[Axis], lanes: Axis | None, point: Point) -> Expr:
         if lanes is None or lanes not in axes:
             return TRUE
-        return self.scalars.lane + point[axes.index(lanes)] < lanes.extent
+        return self._lane(lanes) + point[axes.index(lanes)] < lanes.extent
 
     def _evaluate(self, axes: Sequence[Axis], lanes: Axis | None, x: Expr, point: Point) -> Value:
         emit = self.scalars.register if lanes in axes else self.scalars.value
@@ -159,7 +170,9 @@ class _Emitter:
         layout = let.layout or Layout()
         emit: Callable[[Point], Value] = partial(self._evaluate, let.axes, layout.lanes, let.value)
         registers = Registers(let.axes, layout.lanes, emit)
-        if layout.run > 1:
+        if layout.across is not None:
+            registers, lazily = self.fragments.of(let), True
+        elif layout.run > 1:
             at = partial(self._at, let.axes, layout.lanes, x=let.value)
             registers = Registers(
                 let.axes, layout.lanes, lambda p: self.scalars.from_run(at(p), layout.run)
@@ -176,14 +189,15 @@ class _Emitter:
             registers, lazily = Registers(let.axes, layout.lanes, reduce), False
         # A register that waits for its first use is live for a shorter time.
         if not lazily or self.machine.vectors or layout.early:
-            for point in points(let.axes, layout.lanes, self.machine.lanes):
+            for point in self._points(let.axes, layout.lanes):
                 registers.force(point)
         self._define(let.tile, registers)
 
     def _product(self, let: Let, layout: Layout) -> Product:
         parts = contraction(let.value)
         assert parts is not None
-        pairs = ((self.registers[parts.left.tensor], self.registers[parts.right.tensor]),)
+        left, right = self.registers[parts.left.tensor], self.registers[parts.right.tensor]
+        pairs = ((left, self.fragments.gathered(right) if self.machine.mma else right),)
         start = partial(self._evaluate, let.axes, layout.lanes, parts.accumulator)
         product = Product(parts.axis, parts.left.dtype, start, pairs)
         earlier = self.products.get(parts.accumulator)
@@ -196,21 +210,30 @@ class _Emitter:
         combine = partial(self.scalars.apply, x.kind, x)
         source = self.registers.get(x.body.tensor) if isinstance(x.body, Load) else None
         if source and source.lanes is x.axis and source.axes == (lanes, x.axis):
-            rows = [source.at(each) for each in points(source.axes, x.axis, self.machine.lanes)]
+            rows = [source.at(each) for each in self._points(source.axes, x.axis)]
             return self.machine.across_each(rows, combine)
         values = [
             self._evaluate((*axes, x.axis), lanes, x.body, point + step)
-            for step in points([x.axis], lanes, self.machine.lanes)
+            for step in self._points([x.axis], lanes)
         ]
         while len(values) > 1:  # as a tree, so that the operations do not wait for each other
             values = [*values[2:], combine(*values[:2])]
+        (total,) = values
         if x.axis is lanes:
-            return self.machine.across_lanes(x.kind, x.dtype, values[0], combine)
-        return values[0]
+            total = self.machine.across_lanes(x.kind, x.dtype, total, combine)
+        # This either spans the rows, and steers a branch, or is the same for all the workers.
+        is_vote = not axes and x.kind == "or" and x.dtype is I1
+        return self.machine.agree(total) if is_vote else total
 
     def _write(self, write: Write) -> None:
         layout, store = write.layout or Layout(), write.store
-        places = list(points(write.axes, layout.lanes, self.machine.lanes))
+        places = self._points(write.axes, layout.lanes)
+        if layout.early:
+            assert self.worker is not None
+            for point in places[:: layout.run]:
+                at = partial(self._at, write.axes, layout.lanes, point)
+                start_copy(self.scalars, store, at, layout.run, self.worker)
+            return
         values = {p: self._evaluate(write.axes, layout.lanes, store.value, p) for p in places}
         if layout.block is not None:
             self.blocks.store(write, values)
@@ -253,7 +276,7 @@ class _Emitter:
     def _loop(self, loop: For) -> None:
         layouts = {carry: carry.layout or Layout() for carry in loop.carries}
         layouts = {c: layout for c, layout in layouts.items() if layout.register is None}
-        groups = {c: _groups(c.axes, layout, self.machine.lanes) for c, layout in layouts.items()}
+        groups = {c: self._groups(c.axes, layout) for c, layout in layouts.items()}
 
         def evaluate(pick: Callable[[Carry], Expr]) -> list[Value]:
             return [
@@ -293,11 +316,10 @@ class _Emitter:
                 running.following = self.scalars.integer(loop.following, start.type)
         define(lambda carry: carry.result, running.values)
 
-
-def _groups(axes: tuple[Axis, ...], layout: Layout, width: int) -> list[list[Point]]:
-    """The registers that a loop carries as one value: those of one matrix instruction's result."""
-    every = list(points(axes, layout.lanes, width))
-    if layout.matrix is None or len(axes) < 2:
-        return [[point] for point in every]
-    rows = layout.matrix[0]
-    return [[(i + n, j) for n in range(rows)] for i, j in every if i % rows == 0]
+    def _groups(self, axes: tuple[Axis, ...], layout: Layout) -> list[list[Point]]:
+        """The registers that a loop carries as one value: those of one DPAS result."""
+        every = self._points(axes, layout.lanes)
+        if layout.matrix is None or len(axes) < 2 or self.machine.mma:
+            return [[point] for point in every]
+        rows = layout.matrix[0]
+        return [[(i + n, j) for n in range(rows)] for i, j in every if i % rows == 0]

@@ -22,7 +22,18 @@ from ..ir.scalar import all_of, cast, conjuncts, op, operands
 from ..ir.semantics import CONVERSIONS
 from ..memory import contiguous
 from . import arithmetic
-from .builder import INT8, INT16, INT32, INT64, Type, Value, constant, element_type, is_vector
+from .builder import (
+    INT8,
+    INT16,
+    INT32,
+    INT64,
+    LOCAL_SPACE,
+    Type,
+    Value,
+    constant,
+    element_type,
+    is_vector,
+)
 from .machine import Access, Machine
 
 Locate = Callable[[Tensor], tuple[Value, Sequence[Expr]]]
@@ -206,6 +217,13 @@ class Expressions:
 
     def _compare(self, x: Op) -> Value:
         slack = index.margin(x)
+        difference = x.children[0] if x.name == "eq" and x.children[1] is ZERO else slack
+        sides = {} if difference is None else index.terms(difference)
+        if sorted(sides.values()) == [-1, 1] and all(len(side) == 1 for side in sides):
+            # Their difference would need a wider type than they do.
+            (low,), (high,) = sorted(sides, key=sides.__getitem__)
+            if self.lane not in (low, high):
+                return self.apply(x.name, low, *self.exact(low, high))
         parts = None if slack is None else index.linear(slack, self.lane)
         slope = None if parts is None else index.static(parts[0])
         if parts is None or not slope or abs(slope) > 2**20:
@@ -213,7 +231,9 @@ class Expressions:
         # Only the lane's own part is per lane, and that is the same for every register.
         rest = parts[1]
         if not index.fits(rest, 32):
-            rest = op("max", op("min", rest, 2**30), -(2**30))
+            near = index.terms(rest).get((), 0)  # what tells the registers apart stays outside
+            near = near if abs(near) <= 2**20 else 0
+            rest = op("max", op("min", rest - near, 2**30), -(2**30)) + near
         return self.apply("le", rest, *self.exact(self.lane * -slope, rest))
 
     # Memory
@@ -258,7 +278,7 @@ class Expressions:
         return pointer
 
     def _advance(self, pointer: Value, step: Expr, element: Type) -> Value:
-        width = INT32 if pointer.type.addrspace == 3 else INT64
+        width = INT32 if pointer.type.addrspace == LOCAL_SPACE else INT64
         return (
             pointer
             if step is ZERO
@@ -270,7 +290,7 @@ class Expressions:
             return self.locate(tensor)
         if tensor not in self._private:
             count = index.fixed(index.product(tensor.shape))
-            reserve = self.machine.shared if tensor.space == "local" else self.builder.scratch
+            reserve = self.builder.shared if tensor.space == "local" else self.builder.scratch
             self._private[tensor] = reserve(element, count)
         return self._private[tensor], contiguous(tensor)
 

@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from ..ir import index
 from ..ir.dtypes import DType
-from ..ir.expr import Load
+from ..ir.expr import Axis, Load
 from ..ir.kernel import Block, Let, Write
 from .builder import INT16, INT32, Builder, Type, Value, constant, shaped
 
@@ -56,12 +57,21 @@ class Machine(ABC):
     A register holds a value for each of `lanes` lanes. Where `vectors` is set, the lanes are those
     of an LLVM vector, and a value that they all share is a scalar. Otherwise each lane is a
     work-item, and every value is a scalar.
+
+    Attributes:
+        dpas, mma: Which matrix instruction it has, if any: Intel's or NVIDIA's.
+        neighbours: How many points in a row each lane is dealt, of an axis longer than the lanes.
     """
 
     builder: Builder
     lanes: int
     vectors: bool
-    dpas = False
+    dpas = mma = False
+    neighbours = 1
+
+    def dealt(self, axis: Axis | None) -> int:
+        """The distance between the points that neighbouring lanes hold in one register."""
+        return 1 if axis is None or index.fixed(axis.extent) <= self.lanes else self.neighbours
 
     @abstractmethod
     def start(
@@ -121,10 +131,21 @@ class Machine(ABC):
         with self.builder.if_then(access.mask):
             self.builder.store(value, access.pointer, align=access.align)
 
+    def pair(self, low: Value, high: Value) -> Value:
+        return self.builder.pair(low, high)
+
+    def agree(self, vote: Value) -> Value:
+        """Whether it holds for any of the workers that must take the same branches as this one."""
+        return vote
+
     def finish(self) -> None:
         self.builder.ret_void()
 
     # A target has the rest only if its own passes ask for it.
+
+    def divide(self, lanes: int) -> None:
+        """Makes a worker of every so many lanes of a subgroup."""
+        raise NotImplementedError
 
     def worker(self) -> Value:
         raise NotImplementedError
@@ -132,14 +153,18 @@ class Machine(ABC):
     def prefetch(self, pointer: Value) -> None:
         raise NotImplementedError
 
-    def shared(self, element: Type, count: int) -> Value:
-        """Local memory."""
+    def advance(self, pointer: Value, count: Value, pitch: Value) -> Value:
+        """By the product of two i32, in bytes."""
+        raise NotImplementedError
+
+    def start_copy(self, destination: Access, source: Access) -> None:
+        """From global to local memory, with zeros where the source is masked."""
         raise NotImplementedError
 
     def barrier(self) -> None:
         raise NotImplementedError
 
-    def broadcast(self, value: Value, lane: int) -> Value:
+    def broadcast(self, value: Value, lane: int | Value) -> Value:
         raise NotImplementedError
 
     def transpose(self, registers: Sequence[Value]) -> list[Value]:
@@ -167,6 +192,10 @@ class Machine(ABC):
         raise NotImplementedError
 
     def matrix_multiply(self, dtype: DType, left: Value, right: Value, total: Value) -> Value:
+        raise NotImplementedError
+
+    def load_matrices(self, row: Value, transposed: bool) -> Sequence[Value]:
+        """Four 8 x 8 matrices of 16-bit elements. Each work-item points to a `row` of them."""
         raise NotImplementedError
 
     def block_load(self, block: Block, region: Region) -> Callable[[int], Value]:

@@ -15,9 +15,12 @@ from .expressions import Expressions
 Point: TypeAlias = tuple[int, ...]  # a register's coordinates; along the lanes, those of lane 0
 
 
-def points(axes: Sequence[Axis], lanes: Axis | None, width: int) -> Iterator[Point]:
-    steps = (range(0, index.fixed(axis.extent), width if axis is lanes else 1) for axis in axes)
-    return itertools.product(*steps)
+def points(axes: Sequence[Axis], lanes: Axis | None, width: int, dealt: int = 1) -> Iterator[Point]:
+    def steps(axis: Axis) -> list[int]:
+        every = range(index.fixed(axis.extent))
+        return [at for at in every if axis is not lanes or at % (width * dealt) < dealt]
+
+    return itertools.product(*map(steps, axes))
 
 
 class Registers:

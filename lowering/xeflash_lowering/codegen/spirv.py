@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 from llvmlite import ir
 
-from .builder import INT32, INT64, VOID, Builder, Type, Value
+from .builder import GLOBAL_POINTER, INT32, INT64, VOID, Builder, Type, Value
 from .machine import Machine
 
 TRIPLE = "spirv64v1.4-unknown-unknown"
-GLOBAL_POINTER = ir.PointerType(addrspace=1)
 
 _LIBRARY = {"maxnum": "fmax", "minnum": "fmin", "maxany": "fmax", "abs": "fabs"}
 _LIBRARY |= {"roundeven": "rint", "exp2fast": "exp2"}

@@ -46,13 +46,18 @@ class Layout:
     `block` moves a load or a store with 2D block instructions. `matrix` is the M, N and K of the
     instruction that does a contraction. With a `run`, each lane moves that many neighbouring
     elements at once, from where the last index is a multiple of it; they share their mask.
+
+    The right operand of NVIDIA's matrix instruction belongs to eight workers together, and has
+    an axis dealt out `across` them. An `early` load is issued where it stands, and not where it is
+    first used. An `early` store is a copy to local memory that lands by the next barrier.
     """
 
     lanes: Axis | None = None
     block: Block | None = None
     matrix: tuple[int, int, int] | None = None
     run: int = 1
-    early: bool = False  # a load is issued where it stands, and not where it is first used
+    early: bool = False
+    across: Axis | None = None
     register: int | None = None  # the CPU's tile register that holds the whole value
 
 
@@ -134,6 +139,8 @@ class Kernel:
         worker: Counts the workers of a work-group, where there are several.
         rows: The tile axis that all contractions share, if there is one.
         guard: What the kernel assumes of a call's sizes, strides and alignment.
+        lanes: How many a worker has, where that is only part of a subgroup. The workers of a
+            subgroup then take the same branches.
     """
 
     name: str
@@ -142,6 +149,7 @@ class Kernel:
     rows: Axis | None = None
     worker: Axis | None = None
     guard: Expr = TRUE
+    lanes: int | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -188,6 +196,11 @@ def matrix_products(body: Iterable[Statement]) -> Iterator[Contraction]:
     for each in statements(body):
         if isinstance(each, Let) and each.layout and each.layout.matrix:
             yield from filter(None, [contraction(each.value)])
+
+
+def copied_rows(source: Load, worker: Axis) -> list[int]:
+    """The dimensions of an early store's source whose strides, in bytes, must fit 32 bits."""
+    return [n for n, index in enumerate(source.indices[:-1]) if worker in index.varies]
 
 
 def statements(body: Iterable[Statement]) -> Iterator[Statement]:

@@ -7,12 +7,13 @@ becomes a kernel with one more parallel axis, and a short one after it:
 
 from ..ir.expr import Axis, Expr, Fold, Reduce, Tensor
 from ..ir.index import ceil_divide
-from ..ir.patterns import factors, guard, is_contraction, multiplied, zero_unless
+from ..ir.patterns import factors, guard, is_contraction, multiplied, typical, zero_unless
 from ..ir.program import Compute, Store
 from ..ir.rewrite import axes_in, find, replacer, substitute
 from ..ir.scalar import identity, select
 
 PART_MULTIPLE = 256  # so that every target's steps divide a part
+_LEAST_INNER = 64
 
 
 class Parts:
@@ -60,3 +61,19 @@ def split_sum(compute: Compute, count: int) -> list[Compute]:
     partial = parts.stored("partial", Reduce(total.kind, parts.inner, body), compute, part_at=1)
     merged: dict[Expr, Expr] = {total: Reduce(total.kind, parts.part, partial)}
     return parts.kernels(compute, merged, "a long reduction is split")
+
+
+def unnest_sums(compute: Compute) -> list[Compute]:
+    """A reduction of long reductions has few results, and the inner ones have many to share out."""
+    for outer in find(Reduce, *compute.exprs):
+        inner = outer.body
+        if not isinstance(inner, Reduce) or typical(inner.axis.extent) < _LEAST_INNER:
+            continue
+        axes = [axis for axis in (*compute.axes, outer.axis) if axis in inner.varies]
+        varying = any(axes_in(axis.extent.free) for axis in axes)
+        if set(axes_in(inner.free)) == set(axes) and not varying and not is_contraction(inner):
+            tensor = Tensor("partial", inner.dtype, tuple(axis.extent for axis in axes))
+            store, reason = Store(tensor, tuple(axes), inner), "a reduction of reductions is split"
+            first = Compute(tuple(axes), (store,), reason=reason, location=compute.location)
+            return [first, *unnest_sums(compute.map(replacer({inner: tensor[tuple(axes)]})))]
+    return [compute]

@@ -87,6 +87,7 @@ def _to_buffer(lines: Lines, value: Value) -> Value:
 def _entry_point(module: Module, kernel: Kernel, name: str) -> str:
     """Its parameters are the global tensors that it uses, and then all the sizes."""
     block, used = VectorBlock(), tensors_of(kernel)
+    block.in_warps = kernel.lanes is not None
     for tensor in used:
         if tensor.space in ("global", "local"):
             suffix = ", #gpu.address_space<workgroup>" if tensor.space == "local" else ""
@@ -147,7 +148,8 @@ def _let(block: VectorBlock, let: Let) -> Value:
         assert isinstance(let.value, Load)
         access = xegpu.BlockAccess(block, let.value, let.axes, layout.block)
         return block.arrange(access.load(let.tile.name), let.axes)
-    if parts and layout.matrix and parts.left.dtype in HALVES:  # f32 is left to FMAs
+    # f32 is left to FMAs, and NVIDIA's instruction has no operation here.
+    if parts and layout.matrix and parts.left.dtype in HALVES and not block.in_warps:
         product = xegpu.dpas(block, parts, let.axes, layout.lanes, layout.matrix)
         return block.arrange(product, let.axes)
     if parts and _is_matrix_product(parts, let.axes):

@@ -49,8 +49,8 @@ def _fit(function: Callable[[Any], Any], degree: int, low: float, high: float) -
     return [float(each) for each in series.convert(kind=np.polynomial.Polynomial).coef]
 
 
-def _horner(x: Expr, coefficients: list[float]) -> Expr:
-    total: Expr = const(coefficients[-1], F32)
+def horner(x: Expr, coefficients: list[float]) -> Expr:
+    total: Expr = const(coefficients[-1], x.dtype)
     for coefficient in reversed(coefficients[:-1]):
         total = op("fma", total, x, coefficient)
     return total
@@ -62,7 +62,7 @@ def _exp2_slope(r: Any) -> Any:
 
 def fraction_exp2(r: Expr, degree: int) -> Expr:
     """2**r for |r| <= 1/2. Exactly 1 at 0."""
-    return _horner(r, [1.0, *_fit(_exp2_slope, degree - 1, -0.5, 0.5)])
+    return horner(r, [1.0, *_fit(_exp2_slope, degree - 1, -0.5, 0.5)])
 
 
 def _power_of_two(biased: Expr) -> Expr:
@@ -70,7 +70,7 @@ def _power_of_two(biased: Expr) -> Expr:
 
 
 def _scaled_exp2(x: Expr, degree: int) -> Expr:
-    polynomial = _horner(op("fraction", x), [1.0, *_fit(_exp2_slope, degree - 1, 0, 1)])
+    polynomial = horner(op("fraction", x), [1.0, *_fit(_exp2_slope, degree - 1, 0, 1)])
     return op("scale2", polynomial, x)
 
 
@@ -101,7 +101,7 @@ def _tanh_ratio(square: Any) -> Any:
 def tanh(x: Expr) -> Expr:
     size = op("abs", x)
     decay = exp2fast(size * (-2 * math.log2(math.e)), 6)
-    near_zero = x * _horner(x * x, _fit(_tanh_ratio, 4, 0, 0.25))
+    near_zero = x * horner(x * x, _fit(_tanh_ratio, 4, 0, 0.25))
     return select(size < 0.5, near_zero, op("copysign", (1 - decay) / (1 + decay), x))
 
 
@@ -115,6 +115,6 @@ def _log2_erfc(x: Any) -> Any:
 
 def erf(x: Expr) -> Expr:
     size = op("abs", x)
-    near_zero = x * _horner(x * x, _fit(_erf_ratio, 6, 0, 1))
-    tail = exp2fast(_horner(select(size > 4, 4, size) - 2.5, _fit(_log2_erfc, 9, -1.5, 1.5)), 6)
+    near_zero = x * horner(x * x, _fit(_erf_ratio, 6, 0, 1))
+    tail = exp2fast(horner(select(size > 4, 4, size) - 2.5, _fit(_log2_erfc, 9, -1.5, 1.5)), 6)
     return select(size < 1, near_zero, op("copysign", 1 - tail, x))

@@ -7,9 +7,12 @@ from .base import Target
 from .cpu import CPU
 from .cpu.host import Host
 from .cpu.processor import Processor
+from .nvidia import SM80
 from .xe import XE2, XE_HPC, XE_HPG, XE_LP
 
-TARGETS: dict[str, Target] = {target.name: target for target in (XE2, XE_HPC, XE_HPG, XE_LP, CPU)}
+TARGETS: dict[str, Target] = {
+    target.name: target for target in (XE2, XE_HPC, XE_HPG, XE_LP, SM80, CPU)
+}
 
 
 def find_target(name: str, processor: Processor | None = None) -> Target:

@@ -15,8 +15,9 @@ from ..passes.tiling.nest import Nest, Schedule
 from .base import Target, even_tile, round_up
 from .cpu.amx import StripSchedule
 from .cpu.target import Cpu
+from .gpu.layouts import DPAS_DEPTH
+from .nvidia.target import Nvidia
 from .xe.block_io import LANES
-from .xe.layouts import DPAS_DEPTH
 from .xe.staged_target import StagedXe
 from .xe.target import Xe
 
@@ -43,7 +44,7 @@ def choices(target: Target, nest: Nest, default: Schedule) -> dict[str, list[int
         return {}
     if isinstance(target, Xe):
         found = _block_io(nest)
-    elif isinstance(target, StagedXe):
+    elif isinstance(target, StagedXe | Nvidia):
         found = _staged(nest, default)
     elif isinstance(target, Cpu):
         found = _cpu(nest, default, target.lanes)

@@ -7,7 +7,7 @@ from typing import Any
 from xeflash_runtime.artifact import Error
 from xeflash_runtime.devices.memory import Memory
 from xeflash_runtime.devices.queue import Queue
-from xeflash_runtime.devices.targets import Traits
+from xeflash_runtime.devices.targets import PTX_TARGET, Traits
 
 LARGE_BUFFER_OPTION = "-cl-intel-greater-than-4GB-buffer-required"
 # Drivers put the limit a little below 2**32.
@@ -44,13 +44,15 @@ class Device:
         """The SPIR-V of an Xe target asks for a subgroup size, which only Intel's drivers grant."""
         traits = self.traits
         unfit = not traits.takes_spirv or (traits.is_foreign and self.target != "cpu")
-        return traits.takes_source and unfit
+        return traits.takes_source and unfit and self.target != PTX_TARGET
 
     @property
     def may_need_source(self) -> bool:
         """Only a build shows whether a driver knows an extension's opcodes, or a subgroup size."""
         unproven = self.traits.is_foreign or self.traits.kind == "gpu"
-        return self.needs_source or (self.traits.takes_source and unproven)
+        return self.needs_source or (
+            self.traits.takes_source and unproven and self.target != PTX_TARGET
+        )
 
     def require(self, target: str, extensions: Iterable[str]) -> None:
         """Raise unless this device runs code for `target` that uses `extensions`."""

@@ -10,10 +10,11 @@ from types import ModuleType
 from xeflash_runtime.artifact import Error
 from xeflash_runtime.devices import environment, hardware
 from xeflash_runtime.devices.device import Device
-from xeflash_runtime.devices.targets import HOST, SPIRV_TARGETS, TARGETS
+from xeflash_runtime.devices.targets import HOST, PTX_TARGET, SPIRV_TARGETS, TARGETS
 
 _SPECS = "auto, host, opencl:gpu[:N], opencl:cpu[:N], sycl:FILTER or sim:TARGET"
 _GPU_ADVICE = "for an Intel GPU, install Intel's compute runtime (the package intel-opencl-icd)"
+_NVIDIA_ADVICE = "OpenCL finds one by an .icd file that names libnvidia-opencl.so.1"
 
 
 def list_devices() -> list[Device]:
@@ -58,11 +59,14 @@ def _automatic(target: str | None) -> Device:
     for source in (_opencl_devices, _sycl_devices):
         seen += source()
         ours = (each for each in seen if each.traits.kind != "gpu" or not each.traits.is_foreign)
-        device = best_device(ours, target)
+        device = best_device(seen if target == PTX_TARGET else ours, target)
         if device and (target or device.traits.kind == "gpu"):
             return device
     if target is None:
         return _host()
+    if target == PTX_TARGET:
+        problem = f"no device runs the target {target}, which needs an NVIDIA GPU since Ampere"
+        raise Error(f"{problem}\nnote: {_NVIDIA_ADVICE}")
     problem = f"no device runs the target {target} (sim:{target} simulates one)"
     raise _missing(problem, "cpu" if target == "cpu" else "gpu", seen)
 

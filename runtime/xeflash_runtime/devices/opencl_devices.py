@@ -51,7 +51,11 @@ def traits_of(native: cl.Device) -> Traits:
     packed = _intel_attribute(native, _IP_VERSION_INTEL) if kind == "gpu" else None
     ip_version = None if packed is None else IpVersion.unpack(packed)
     extensions = frozenset(native.extensions.split())
-    return Traits(kind, extensions, takes_spirv, ip_version, bool(native.compiler_available))
+    capability = None
+    if "cl_nv_device_attribute_query" in extensions:
+        capability = native.compute_capability_major_nv, native.compute_capability_minor_nv
+    takes_source = bool(native.compiler_available)
+    return Traits(kind, extensions, takes_spirv, ip_version, takes_source, capability)
 
 
 def model_id(native: cl.Device) -> int | None:

@@ -3,15 +3,16 @@
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-HOST = "host"
+HOST, PTX_TARGET = "host", "sm80"
 MATRIX_TARGETS = ("xe2", "xe-hpc", "xe-hpg")
 SPIRV_TARGETS = (*MATRIX_TARGETS, "xe-lp", "cpu")
-TARGETS = (*SPIRV_TARGETS, HOST)
+TARGETS = (*SPIRV_TARGETS, PTX_TARGET, HOST)
 
 MATRIX = "cl_intel_subgroup_matrix_multiply_accumulate"
 BLOCK_IO = "cl_intel_subgroup_2d_block_io"
 _INTEL_SUBGROUPS = "cl_intel_subgroups"
 
+_AMPERE = (8, 0)
 _ALCHEMIST = ((12, 55), (12, 56), (12, 57))
 _DATA_CENTER_MAX = ((12, 60), (12, 61))
 
@@ -34,13 +35,17 @@ class IpVersion(NamedTuple):
 
 @dataclass(frozen=True)
 class Traits:
-    """`kind` is "gpu", "cpu" or "simulator". `extensions` is None where nobody can say."""
+    """`kind` is "gpu", "cpu" or "simulator". `extensions` is None where nobody can say.
+
+    Only NVIDIA's GPUs have a `compute_capability`.
+    """
 
     kind: str
     extensions: frozenset[str] | None
     takes_spirv: bool = True
     ip_version: IpVersion | None = None
     takes_source: bool = False
+    compute_capability: tuple[int, int] | None = None
 
     @property
     def is_foreign(self) -> bool:
@@ -52,6 +57,9 @@ class Traits:
 
 def choose_target(traits: Traits) -> tuple[str | None, str]:
     """The target, or None, and the reason."""
+    if traits.compute_capability is not None and traits.compute_capability >= _AMPERE:
+        major, minor = traits.compute_capability
+        return PTX_TARGET, f"compute capability {major}.{minor}; it is used only when it is named"
     if traits.takes_spirv:
         return _by_hardware(traits)
     if not traits.takes_source:

@@ -45,6 +45,19 @@ class Nest:
         indices = (x for load in find(Load, *self.contractions) for x in load.indices)
         return any(self.long_axis in load.varies for load in find(Load, *indices))
 
+    @property
+    def reduces_rows(self) -> bool:
+        """Whether the long axis runs along the last dimension of what is read."""
+        loads = (x for x in _array_loads(*self.compute.exprs) if self.long_axis in x.varies)
+        widest = max(loads, key=lambda load: len(axes_in(load.varies)), default=None)
+        return widest is not None and self.long_axis in widest.indices[-1].varies
+
+    @property
+    def turns(self) -> bool:
+        """Whether something that is read for the whole tile lies along its rows."""
+        loads = (x for x in _array_loads(*self.compute.exprs) if self.columns in x.varies)
+        return any(self.rows in load.indices[-1].varies for load in loads)
+
     def size(self, axis: Axis | None) -> int:
         return 1 if axis is None else typical(axis.extent)
 
@@ -101,10 +114,16 @@ def describe(compute: Compute) -> Nest:
         last = (x for each in contractions for x in _last_indices(each.body))
         if rows is None and not chained and any(columns in x.varies for x in last):
             contractions = ()  # it adds up rows of memory, which a plain loop does best
-    else:
-        along = [
-            x for each in reductions for x in _last_indices(each.body) if each.axis in x.varies
+        elif columns is None and not chained:
+            contractions = ()  # a matrix times a vector uses each element once
+    if not contractions:
+        matrices = [
+            each.axis in load.indices[-1].varies
+            for each in reductions
+            for load in _array_loads(each.body)
+            if {written, each.axis} <= load.varies
         ]
+        along = any(matrices) if matrices else bool(reductions)
         everywhere = [a for a in candidates if all(a in each.varies for each in reductions)]
         if along and written in everywhere:  # each point reduces a row of memory
             rows, columns = written, None
@@ -147,4 +166,9 @@ def _fastest(candidates: list[Axis], indices: tuple[Expr, ...]) -> Axis | None:
 
 
 def _last_indices(x: Expr) -> list[Expr]:
-    return [load.indices[-1] for load in find(Load, x) if load.indices]
+    return [load.indices[-1] for load in _array_loads(x)]
+
+
+def _array_loads(*roots: Expr) -> list[Load]:
+    """Not those of rank 0, though their masks may vary."""
+    return [load for load in find(Load, *roots) if load.indices]

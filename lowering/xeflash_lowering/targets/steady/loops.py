@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ...ir import index
-from ...ir.affine import steps_where
+from ...ir.affine import is_affine, steps_where
 from ...ir.dtypes import I1, INDEX
 from ...ir.expr import FALSE, ONE, TRUE, ZERO, Axis, Expr, Load
 from ...ir.kernel import (
@@ -44,12 +44,13 @@ def add_steady_loops(kernel: Kernel, speculates: bool, peels: bool = True) -> Ke
 
 def add_steady_branches(kernel: Kernel) -> Kernel:
     """For loops whose workers must keep in step: each step tries the steady form first."""
+    together = [kernel.worker] if kernel.worker and kernel.lanes else []
 
     def changed(each: Statement) -> Statement:
         if not isinstance(each, For) or each.counter.extent is ONE:
             return each
         softmax = find_softmax(each) if each.carries else None
-        return _with_steady_branch(each, softmax) if softmax else each
+        return _with_steady_branch(each, softmax, together) if softmax else each
 
     return replace(kernel, body=without_dead_tiles(tuple(map(changed, kernel.body))))
 
@@ -84,11 +85,13 @@ def _with_steady_loop(loop: For, masks: list[Expr], softmax: Softmax | None) -> 
     )
 
 
-def _with_steady_branch(loop: For, softmax: Softmax) -> For:
+def _with_steady_branch(loop: For, softmax: Softmax, together: list[Axis]) -> For:
+    """The steady form is tried where the masks hold for all the workers that go `together`."""
     outer = [replace(carry, tile=replace(carry.tile)) for carry in loop.carries]
     state: list[Expr] = [carry.tile[carry.axes] for carry in outer]
-    masks = find_masks(loop)
-    low, high = steps_where(masks, tile_axes(loop), loop.counter, ZERO, loop.stop, everywhere=True)
+    box = [*tile_axes(loop), *together]
+    masks = [each for each in find_masks(loop) if is_affine(each, box, loop.counter)]
+    low, high = steps_where(masks, box, loop.counter, ZERO, loop.stop, everywhere=True)
     # Loads keep their masks, so that both forms of the step can share what is loaded.
     loads = find(Load, *(x for each in statements(loop.body) for x in exprs_of(each)))
     unmasked = replacer(dict.fromkeys(masks, TRUE) | {load: load for load in loads})

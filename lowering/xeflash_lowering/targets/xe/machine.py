@@ -12,7 +12,6 @@ from ...ir.kernel import Block
 
 _PACKED_OPERANDS = {F16: 0x0C00, BF16: 0x3000}
 _LOADS = {"plain": "Load", "transform": "LoadTransform", "transpose": "LoadTranspose"}
-_LOCAL = 3
 _REGION = "iiiDv2_i"  # width, height, pitch, coordinate
 
 
@@ -62,14 +61,6 @@ class XeMachine(SpirvMachine):
         for distance in (1 << n for n in range(self.lanes.bit_length() - 1)):
             value = combine(value, self._shuffle("sub_group_shuffle_xor", value, distance))
         return value
-
-    def shared(self, element: Type, count: int) -> Value:
-        array = ir.ArrayType(element, count)
-        name = self.module.get_unique_name("shared")
-        variable = ir.GlobalVariable(self.module, array, name, addrspace=_LOCAL)
-        variable.linkage, variable.initializer, variable.align = "internal", array(ir.Undefined), 64
-        variable.type = ir.PointerType(addrspace=_LOCAL)
-        return variable
 
     def barrier(self) -> None:
         work_group, fence_local_memory = INT32(2), INT32(0x110)

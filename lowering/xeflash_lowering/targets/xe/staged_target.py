@@ -17,19 +17,21 @@ from ...ir.patterns import typical
 from ...memory import Memory
 from ...passes.tiling.nest import Nest, Schedule
 from ..base import Target, even_tile, round_up
+from ..gpu.defer_shuffles import defer_shuffles
+from ..gpu.distribute import distribute_rows
+from ..gpu.groups import form_groups, plain_schedule, power_of_two
+from ..gpu.layouts import DPAS_DEPTH, assign_layouts
+from ..gpu.pack_rows import pack_rows
+from ..gpu.parking import park_operands
+from ..gpu.row_limits import limit_rows
+from ..gpu.split_floats import split_floats
+from ..gpu.staging import LocalMemory, stage_operands
 from ..steady import add_steady_branches
 from ..widen import widen_tiles
-from .common import LARGE_REGISTER_FILE, form_groups, intel_backend, plain_schedule, power_of_two
-from .defer_shuffles import defer_shuffles
-from .distribute import distribute_rows
-from .layouts import DPAS_DEPTH, assign_layouts
+from .common import LARGE_REGISTER_FILE, intel_backend
 from .machine import XeMachine
-from .pack_rows import pack_rows
-from .parking import park_operands
-from .row_limits import limit_rows
-from .split_floats import split_floats
-from .staging import LOCAL_BYTES, stage_operands
 
+_LOCAL_BYTES = 64 * 1024
 _SUBGROUPS = 16
 _DEEPEST = 256
 
@@ -67,7 +69,7 @@ class StagedXe(Target):
         parked_row = min(depth, _DEEPEST) * (2 if native else 4) if nest.chained else 1
         most = min(
             self.accumulators // (2 if lean and self.matrix_types else 1) * self.lanes // width,
-            LOCAL_BYTES // 2 // _SUBGROUPS // parked_row,
+            _LOCAL_BYTES // 2 // _SUBGROUPS // parked_row,
             self.rows,
         )
         most = 1 << max(most, 1).bit_length() - 1
@@ -96,7 +98,8 @@ class StagedXe(Target):
             kernel, reserved = park_operands(kernel, lanes, depth)
             kernel = defer_shuffles(kernel, lanes)
             kernel = add_steady_branches(kernel) if schedule.speculates else kernel
-            kernel = stage_operands(kernel, lanes, depth, None if general else memory, reserved)
+            local = LocalMemory(_LOCAL_BYTES - reserved, depth)
+            kernel = stage_operands(kernel, lanes, local, None if general else memory)
         else:
             kernel = defer_shuffles(kernel, lanes)
         return pack_rows(limit_rows(split_floats(kernel) if self.matrix_types else kernel), lanes)

@@ -17,16 +17,17 @@ from ...ir.rewrite import axes_in, find
 from ...memory import Memory
 from ...passes.tiling.nest import Nest, Schedule
 from ..base import Target, even_tile, round_up
+from ..gpu.defer_shuffles import defer_shuffles
+from ..gpu.groups import form_groups, plain_schedule, power_of_two
+from ..gpu.layouts import assign_layouts
+from ..gpu.pack_rows import pack_rows
+from ..gpu.row_limits import limit_rows
+from ..gpu.split_floats import split_floats
 from ..steady import add_steady_loops
 from .block_io import LANES, add_prefetches, usable_surface, use_blocks
-from .common import LARGE_REGISTER_FILE, form_groups, intel_backend, plain_schedule, power_of_two
-from .defer_shuffles import defer_shuffles
-from .layouts import assign_layouts
+from .common import LARGE_REGISTER_FILE, intel_backend
 from .machine import XeMachine
-from .pack_rows import pack_rows
 from .reloading import reload_operands
-from .row_limits import limit_rows
-from .split_floats import split_floats
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ so the loop has no shuffle. In the same way, `any(i) any(j) x[i, j]` takes a sin
 from dataclasses import replace
 
 from ...ir import index, semantics
-from ...ir.expr import Axis, Const, Expr, Load, Op, Reduce, Tensor
+from ...ir.expr import ZERO, Axis, Const, Expr, Load, Op, Reduce, Tensor
 from ...ir.kernel import (
     Carry,
     For,
@@ -28,14 +28,15 @@ from ...ir.rewrite import find, replacer, substitute
 from ...ir.scalar import reduction
 
 
-def defer_shuffles(kernel: Kernel, lanes: int) -> Kernel:
-    body = _Deferral(kernel, lanes).block(kernel.body)
+def defer_shuffles(kernel: Kernel, lanes: int, dealt: int = 1) -> Kernel:
+    """Each lane is `dealt` that many neighbouring points at a time."""
+    body = _Deferral(kernel, lanes, dealt).block(kernel.body)
     return replace(kernel, body=without_dead_tiles(body))
 
 
 class _Deferral:
-    def __init__(self, kernel: Kernel, lanes: int) -> None:
-        self.lane = Axis("lane", lanes)
+    def __init__(self, kernel: Kernel, lanes: int, dealt: int) -> None:
+        self.lane, self.dealt = Axis("lane", lanes), dealt
         self.layout = Layout(self.lane)
         self.partial: dict[Expr, Expr] = {}  # from a total to what each lane holds of it
         every = list(statements(kernel.body))
@@ -87,11 +88,9 @@ class _Deferral:
     def _reduction(self, statement: Let, x: Reduce) -> list[Let]:
         if statement.tile in self.kinds:
             block = Axis("block", x.axis.extent // self.lane.extent)
-            position = (
-                self.lane
-                if index.fixed(block.extent) == 1
-                else block * self.lane.extent + self.lane
-            )
+            at = ZERO if index.fixed(block.extent) == 1 else block
+            pieces = at // self.dealt * self.lane.extent + self.lane
+            position = pieces * self.dealt + at % self.dealt
             axis, body = block, substitute(x.body, {x.axis: position})
         elif x.body in self.partial and self.kinds.get(find(Load, x.body)[-1].tensor) == x.kind:
             axis, body = x.axis, self.partial[x.body]

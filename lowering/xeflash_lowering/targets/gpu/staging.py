@@ -9,19 +9,18 @@ becomes
         s = q · shared[t % 2]
         shared[(t + 1) % 2] = next
 
-A staged tile is stored with the summed axis innermost, in the order in which the matrix operation
-takes it, so each lane reads its column with a few wide loads. Where two copies do not fit, there is
-one, and a second barrier before it is overwritten.
+Where two copies do not fit, there is one, and a second barrier before it is overwritten.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from ...ir import index
-from ...ir.dtypes import INDEX
+from ...ir.dtypes import I32, INDEX
 from ...ir.expr import ONE, ZERO, Axis, Expr, Load, Reduce, Tensor, as_index
 from ...ir.kernel import (
     Barrier,
+    Carry,
     For,
     Kernel,
     Layout,
@@ -29,55 +28,65 @@ from ...ir.kernel import (
     Statement,
     Write,
     contraction,
+    copied_rows,
     let,
     lets_of_step,
     matrix_products,
+    new_tile,
     tiles_read,
     without_dead_tiles,
 )
 from ...ir.patterns import guard
 from ...ir.program import Store
 from ...ir.rewrite import find, replacer, substitute
-from ...ir.scalar import all_of, cast, op
+from ...ir.scalar import all_of, cast, const, op
 from ...memory import Memory, bytes_of
 from .runs import RUN_BYTES, in_runs
 
-LOCAL_BYTES = 64 * 1024
+
+@dataclass(frozen=True)
+class LocalMemory:
+    """
+    Attributes:
+        size: The bytes that are free.
+        group: A tile is stored with its summed axis innermost, in the order in which the matrix
+            operation takes that many points, so each lane reads its column with a few wide loads.
+        direct: Instead, a tile keeps the order that it has in global memory, and is copied from
+            there without passing through registers.
+    """
+
+    size: int
+    group: int
+    direct: bool = False
 
 
-def stage_operands(
-    kernel: Kernel, lanes: int, group: int, memory: Memory | None, reserved: int
-) -> Kernel:
-    """`memory` lets the kernel assume aligned rows. `reserved` bytes of local memory are taken."""
+def stage_operands(kernel: Kernel, lanes: int, local: LocalMemory, memory: Memory | None) -> Kernel:
+    """`memory` lets the kernel assume aligned rows."""
     assert kernel.worker is not None
-    stager = _Stager(
-        kernel, kernel.worker, Axis("lane", lanes), group, memory, LOCAL_BYTES - reserved
-    )
+    stager = _Stager(kernel, kernel.worker, Axis("lane", lanes), local, memory)
     body = without_dead_tiles(stager.block(kernel.body))
     return replace(kernel, body=body, guard=all_of([kernel.guard, *stager.conditions]))
 
 
 @dataclass(frozen=True)
 class _Operand:
-    """`value` is that of the tiles, in terms of global memory and the loop's invariants."""
+    """`value` is that of the tiles, in terms of global memory and the loop's invariants.
+
+    `axes` are theirs, and the first is innermost in `shared`.
+    """
 
     tiles: list[Let]
     value: Expr
+    axes: tuple[Axis, ...]
     shared: Tensor
 
 
 class _Stager:
     def __init__(
-        self,
-        kernel: Kernel,
-        worker: Axis,
-        lane: Axis,
-        group: int,
-        memory: Memory | None,
-        budget: int,
+        self, kernel: Kernel, worker: Axis, lane: Axis, local: LocalMemory, memory: Memory | None
     ):
-        self.worker, self.lane, self.memory, self.budget = worker, lane, memory, budget
-        self.group = group  # points of the sum in one matrix operation
+        self.worker, self.lane, self.memory = worker, lane, memory
+        self.budget, self.group, self.direct = local.size, local.group, local.direct
         self.conditions: list[Expr] = []
         self.rights = {parts.right.tensor for parts in matrix_products(kernel.body)}
 
@@ -93,16 +102,24 @@ class _Stager:
         alike: dict[tuple[tuple[Axis, ...], Expr], list[Let]] = {}
         for tile, value in self._sources(loop):  # a steady step has a copy of each
             alike.setdefault((tile.axes, value), []).append(tile)
-        size = sum(index.fixed(bytes_of(_shared(tiles[0], 1))) for tiles in alike.values())
+
+        def operands(copies: int) -> list[_Operand]:
+            return [self._operand(tiles, value, copies) for (_, value), tiles in alike.items()]
+
+        size = sum(index.fixed(bytes_of(each.shared)) for each in operands(1))
         if not alike or size > self.budget:
             return [replace(loop, body=self.block(loop.body))]
         nested = any(isinstance(s, For) and s.counter.extent is not ONE for s in loop.body)
         copies = 2 if not once and 2 * size * (1 + nested) <= self.budget else 1
         self.budget -= copies * size
-        operands = [
-            _Operand(tiles, x, _shared(tiles[0], copies)) for (_, x), tiles in alike.items()
-        ]
-        return self._pipeline(replace(loop, body=self.block(loop.body)), operands, copies)
+        return self._pipeline(replace(loop, body=self.block(loop.body)), operands(copies), copies)
+
+    def _operand(self, tiles: list[Let], value: Expr, copies: int) -> _Operand:
+        """Its rows are a run longer than they need be, so that neighbours use other banks."""
+        k, n = tiles[0].axes
+        inner, outer = (n, k) if self.direct and not _runs_along(k, n, value) else (k, n)
+        shape = (as_index(copies), outer.extent, inner.extent + RUN_BYTES // value.dtype.bytes)
+        return _Operand(tiles, value, (inner, outer), Tensor("shared", value.dtype, shape, "local"))
 
     def _sources(self, loop: For) -> Iterator[tuple[Let, Expr]]:
         """The right operands of a step that can be computed a step ahead."""
@@ -123,32 +140,29 @@ class _Stager:
                 yield each, value
 
     def _pipeline(self, loop: For, operands: list[_Operand], copies: int) -> list[Statement]:
-        t = loop.counter
-        first: list[Statement] = [
-            Barrier()
-        ]  # an earlier pass of an outer loop may still be reading
+        # Worked out from the counter, the side would cost a register for each address.
+        t, side = loop.counter, new_tile("side", I32, ())
+        turn = Carry(side, (), const(0, I32), op("xor", side[()], 1), replace(side), Layout())
+        now, later = (cast(x, INDEX) if copies == 2 else ZERO for x in (side[()], turn.update))
+        first: list[Statement] = [Barrier()]  # an earlier pass of an outer loop may still read
         for operand in operands:
-            loads, writes = self._fetch(operand, t, loop.start, loop.start % copies)
+            loads, writes = self._fetch(operand, t, loop.start, ZERO, free=True)
             first += [*loads, *writes]
 
-        body = list(
-            _reading_shared(
-                loop.body,
-                {tile: self._read(tile, x, t % copies) for x in operands for tile in x.tiles},
-            )
-        )
+        reads = {tile: self._read(tile, x, now) for x in operands for tile in x.tiles}
+        body = list(_reading_shared(loop.body, reads))
         last: list[Statement] = [Barrier()] * (copies == 1 and t.extent is not ONE)
         for operand in operands if t.extent is not ONE else ():
-            loads, writes = self._fetch(
-                operand, t, op("min", t + 1, loop.stop - 1), (t + 1) % copies
-            )
+            following = op("min", t + 1, loop.stop - 1)
+            loads, writes = self._fetch(operand, t, following, later, free=copies == 2)
             readers = {each.tile for each in operand.tiles}
             user, *_, end = 2 * [n for n, each in enumerate(body) if readers & tiles_read([each])]
             body[user : end + 1] = [*loads, *body[user : end + 1], *(writes if copies == 2 else ())]
             last += writes if copies == 1 else ()
         runs = cast(loop.start < loop.stop, INDEX)
         prologue = first if runs is ONE else [For(Axis("any_steps", 1), ZERO, runs, tuple(first))]
-        return [*prologue, replace(loop, body=(Barrier(), *body, *last))]
+        carries = (*loop.carries, *[turn] * (copies == 2))
+        return [*prologue, replace(loop, body=(Barrier(), *body, *last), carries=carries)]
 
     def _slot(self, k: Expr) -> Expr:
         """Where point k of the sum is stored. See `codegen.matrix` for the order on 8 lanes."""
@@ -160,22 +174,24 @@ class _Stager:
         )
 
     def _read(self, tile: Let, operand: _Operand, copy: Expr) -> Let:
-        k, n = tile.axes
-        layout = Layout(n, run=RUN_BYTES // operand.shared.dtype.bytes)
-        return replace(tile, value=operand.shared[copy, n, self._slot(k)], layout=layout)
+        inner, outer = operand.axes
+        run = 1 if self.direct else RUN_BYTES // operand.shared.dtype.bytes
+        value = operand.shared[copy, outer, self._slot(inner)]
+        return replace(tile, value=value, layout=Layout(tile.axes[-1], run=run))
 
     def _fetch(
-        self, operand: _Operand, counter: Axis, step: Expr, copy: Expr
+        self, operand: _Operand, counter: Axis, step: Expr, copy: Expr, free: bool
     ) -> tuple[list[Statement], list[Statement]]:
-        """Each work-item takes pieces that are whole runs of global memory."""
-        (k, n), lanes = operand.tiles[0].axes, index.fixed(self.lane.extent)
+        """Each work-item takes pieces that are whole runs of global memory.
+
+        Gives what starts the fetch, and what ends it. The `copy` may be `free` from the start.
+        """
+        (k, n), lanes = operand.axes, index.fixed(self.lane.extent)
         value = substitute(operand.value, {counter: step})
         sources = [load for load in find(Load, value) if {k, n} <= load.varies]
-        along_k = any(k in x.varies for load in sources for x in load.indices[-1:])
+        along_k = _runs_along(k, n, value)
         wide = RUN_BYTES // max((load.dtype.bytes for load in sources), default=4)
-        together = (
-            self.group // lanes
-        )  # neighbours in local memory that are `lanes` apart in the sum
+        together = self.group // lanes  # neighbours in local memory, `lanes` apart in the sum
         deep = together if not along_k else self.group if together > 1 else wide
         down, across = Axis(k.name, deep), Axis(n.name, 1 if along_k else wide)
         depth = index.fixed(k.extent) // deep
@@ -192,30 +208,42 @@ class _Stager:
                 row, slot = a // lanes * self.group + a % lanes + down * lanes, a * deep + down
             column = piece // depth * across.extent + (ZERO if along_k else across)
             own = guard(substitute(value, {k: row, n: column}), inside, self.lane)
-            named: dict[Expr, Expr] = {}
-            # Loaded one by one, the elements would take too many registers while in flight.
-            for load in find(Load, own):
-                if (
-                    self.memory
-                    and (down if along_k else across) in load.varies
-                    and load.tensor.space == "global"
-                ):
-                    whole, length, conditions = in_runs(
-                        load, down if along_k else across, self.memory
-                    )
-                    self.conditions += conditions
-                    layout = Layout(self.lane, run=length, early=True)
-                    loads.append(flight := let("next", axes, whole, layout))
-                    named[load] = flight.ref
-            store = Store(operand.shared, (copy, column, slot), replacer(named)(own), inside)
-            writes.append(Write(axes, store, Layout(self.lane, run=run)))
+            store = Store(operand.shared, (copy, column, slot), own, inside)
+            flights = self._flights(own, down if along_k else across, axes)
+            whole = flights.get(own) if self.direct and free and along_k else None
+            if whole and whole.layout and whole.layout.run > 1:
+                loads.append(
+                    self._copy(Write(axes, replace(store, value=whole.value), whole.layout))
+                )
+                continue
+            loads += flights.values()
+            arrived = replacer({load: flight.ref for load, flight in flights.items()})
+            writes.append(Write(axes, store.map(arrived), Layout(self.lane, run=run)))
         return loads, writes
 
+    def _copy(self, write: Write) -> Write:
+        source = write.store.value
+        assert self.memory is not None and isinstance(source, Load)
+        for dimension in copied_rows(source, self.worker):
+            pitch = self.memory[source.tensor].strides[dimension] * source.dtype.bytes
+            self.conditions += [pitch >= -(2**31), pitch < 2**31]
+        return write
 
-def _shared(tile: Let, copies: int) -> Tensor:
-    """Its rows are a run longer than they need be, so that neighbouring lanes use other banks."""
-    (k, n), dtype = tile.tile.shape, tile.tile.dtype
-    return Tensor("shared", dtype, (as_index(copies), n, k + RUN_BYTES // dtype.bytes), "local")
+    def _flights(self, x: Expr, along: Axis, axes: tuple[Axis, ...]) -> dict[Expr, Let]:
+        """The loads of `x`, in runs. One by one, they would take too many registers."""
+        flights: dict[Expr, Let] = {}
+        for load in find(Load, x):
+            if self.memory and along in load.varies and load.tensor.space == "global":
+                whole, run, conditions = in_runs(load, along, self.memory, aligned=self.direct)
+                self.conditions += conditions
+                flights[load] = let("next", axes, whole, Layout(self.lane, run=run, early=True))
+        return flights
+
+
+def _runs_along(k: Axis, n: Axis, value: Expr) -> bool:
+    """Whether `k` is the last dimension of a tensor that the tile is read from."""
+    sources = (load for load in find(Load, value) if {k, n} <= load.varies)
+    return any(k in x.varies for load in sources for x in load.indices[-1:])
 
 
 def _reading_shared(body: tuple[Statement, ...], reads: dict[Let, Let]) -> tuple[Statement, ...]:

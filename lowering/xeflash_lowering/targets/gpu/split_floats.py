@@ -10,20 +10,22 @@ import math
 from dataclasses import replace
 
 from ...ir.dtypes import BF16, F16, F32, HALVES, I16, I32
-from ...ir.expr import Axis, Load, Reduce
+from ...ir.expr import Axis, Expr, Load, Reduce
 from ...ir.kernel import For, Kernel, Layout, Let, Statement, contraction, let
-from ...ir.scalar import cast, op, select
+from ...ir.scalar import cast, const, op, select
 
 _PIECES = {BF16: 1, F16: 2, F32: 3}
 
 
-def split_floats(kernel: Kernel) -> Kernel:
+def split_floats(kernel: Kernel, truncates: bool = False) -> Kernel:
+    """A unit that `truncates` its sums is given only short ones, or its errors would pile up."""
+
     def split(body: tuple[Statement, ...]) -> tuple[Statement, ...]:
         result: list[Statement] = []
         for statement in body:
             if isinstance(statement, For):
                 statement = replace(statement, body=split(statement.body))
-            result += _products(statement) if _is_wide(statement) else [statement]
+            result += _products(statement, truncates) if _is_wide(statement) else [statement]
         return tuple(result)
 
     return replace(kernel, body=split(kernel.body))
@@ -36,7 +38,7 @@ def _is_wide(statement: Statement) -> bool:
     return parts is not None and not (parts.left.dtype is parts.right.dtype in HALVES)
 
 
-def _products(statement: Statement) -> list[Let]:
+def _products(statement: Statement, truncates: bool) -> list[Let]:
     parts = contraction(statement.value) if isinstance(statement, Let) else None
     assert parts is not None and isinstance(statement, Let)
     (left_head, *left), (right_head, *right) = _pieces(parts.left), _pieces(parts.right)
@@ -48,12 +50,20 @@ def _products(statement: Statement) -> list[Let]:
     ]
     pairs.append((left_head, right_head))
     lets = list(dict.fromkeys(piece for pair in pairs for piece in pair))
-    total = parts.accumulator
-    for a, b in pairs:
-        value = total + Reduce("add", parts.axis, cast(a.ref, F32) * cast(b.ref, F32))
-        lets.append(let("product", statement.axes, value, statement.layout))
-        total = lets[-1].ref
-    return [*lets[:-1], replace(statement, value=lets[-1].value)]
+
+    def chain(total: Expr, pairs: list[tuple[Let, Let]]) -> Expr:
+        for a, b in pairs:
+            value = total + Reduce("add", parts.axis, cast(a.ref, F32) * cast(b.ref, F32))
+            lets.append(let("product", statement.axes, value, statement.layout))
+            total = lets[-1].ref
+        return total
+
+    if not truncates:
+        chain(parts.accumulator, pairs)
+        return [*lets[:-1], replace(statement, value=lets[-1].value)]
+    small, large = (chain(const(0, F32), each) for each in (pairs[:-1], pairs[-1:]))
+    total = parts.accumulator + (large + small)
+    return [*lets, replace(statement, value=total, layout=Layout(statement.axes[-1]))]
 
 
 def _pieces(operand: Load) -> list[Let]:

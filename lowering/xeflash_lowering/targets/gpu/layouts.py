@@ -1,9 +1,9 @@
-"""Choose the axis of each tile that lies along the lanes, and put contractions on DPAS.
+"""Choose the axis of each tile that lies along the lanes, and put contractions on the matrix unit.
 
 A tile's lanes run along its columns, and a tile with only rows is the same in every lane. That is
-the layout of a DPAS result and of its left operand, so the weights of a softmax pass from one
-contraction to the next with no shuffle. A right operand has two column axes: its lanes run along
-the one that is not summed, and so do those of the tiles that it is computed from.
+the layout of a matrix operation's result and left operand, so the weights of a softmax pass from
+one contraction to the next with no shuffle. A right operand has two column axes: its lanes run
+along the one that is not summed, and so do those of the tiles that it is computed from.
 """
 
 from dataclasses import replace
@@ -16,13 +16,18 @@ from ...ir.rewrite import find
 DPAS_ROWS, DPAS_DEPTH = 8, 16
 
 
-def assign_layouts(kernel: Kernel, width: int, depth: int = DPAS_DEPTH) -> Kernel:
-    """`width` and `depth` are the N and K of the matrix operation."""
+def assign_layouts(
+    kernel: Kernel, width: int, depth: int = DPAS_DEPTH, height: int = DPAS_ROWS
+) -> Kernel:
+    """`height`, `width` and `depth` are the most that a worker does in one matrix operation."""
     summed: dict[Tensor, Axis] = {}  # the tiles that a right operand is made of
 
     def lanes(axes: tuple[Axis, ...], tile: Tensor | None = None) -> Axis | None:
         across = None if tile is None else summed.get(tile)
         return next((a for a in axes if a is not kernel.rows and a is not across), None)
+
+    def shape(axes: tuple[Axis, ...]) -> tuple[int, int, int]:
+        return min(index.fixed(axes[0].extent) if len(axes) == 2 else 1, height), width, depth
 
     def inherit(tile: Tensor, *loads: Load) -> None:
         if tile in summed:
@@ -34,7 +39,7 @@ def assign_layouts(kernel: Kernel, width: int, depth: int = DPAS_DEPTH) -> Kerne
         accumulates = len(carry.axes) == 2 and carry.axes[0] is kernel.rows
         return Layout(
             lanes(carry.axes, carry.result),
-            matrix=_shape(carry.axes, width, depth) if accumulates else None,
+            matrix=shape(carry.axes) if accumulates else None,
         )
 
     def lay_out(statement: Statement) -> Statement:
@@ -44,9 +49,7 @@ def assign_layouts(kernel: Kernel, width: int, depth: int = DPAS_DEPTH) -> Kerne
                 along = lanes(statement.axes, statement.tile)
                 if along is not None and (parts := contraction(value)):
                     summed[parts.right.tensor] = parts.axis
-                    return replace(
-                        statement, layout=Layout(along, matrix=_shape(statement.axes, width, depth))
-                    )
+                    return replace(statement, layout=Layout(along, matrix=shape(statement.axes)))
                 if isinstance(value, Reduce) and along is None:
                     along = lanes((value.axis,))
                 return replace(statement, layout=Layout(along))
@@ -63,8 +66,3 @@ def assign_layouts(kernel: Kernel, width: int, depth: int = DPAS_DEPTH) -> Kerne
         return tuple(map(lay_out, reversed(body)))[::-1]
 
     return replace(kernel, body=backwards(kernel.body))
-
-
-def _shape(axes: tuple[Axis, ...], width: int, depth: int) -> tuple[int, int, int]:
-    rows = index.fixed(axes[0].extent) if len(axes) == 2 else 1
-    return min(rows, DPAS_ROWS), width, depth

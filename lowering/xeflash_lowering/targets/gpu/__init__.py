@@ -1,0 +1,1 @@
+"""The passes that the GPU targets share."""
