@@ -165,12 +165,12 @@ class _Blocker:
             if lanes in statement.axes and self._by_dots(product, value):
                 continue
             trimmed = {a: self.loops.trimmed(a) for a in statement.axes if a is not lanes}
-            masks = (load.mask for load in find(Load, substitute(self._resolved(value), trimmed)))
-            if any(mask is not TRUE for mask in masks):
+            within = substitute(self._resolved(value), trimmed)
+            if any(load.mask is not TRUE for load in find(Load, within)):
                 return False
             reads = [x for x in reads_in(value) if not set(statement.axes).isdisjoint(x.varies)]
             if lanes is None or lanes not in statement.axes:
-                if value not in reads:  # a broadcast can neither convert nor pair
+                if within not in reads_in(within):  # a broadcast can neither convert nor pair
                     return False
             elif not all(runs_along(x, lanes) for x in reads) or self._rereads(product, lanes):
                 return False

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial, reduce
 
 from ...ir import index
 from ...ir.dtypes import INDEX
@@ -60,7 +61,9 @@ class Loops:
     def trim(self, axis: Axis, count: Expr) -> None:
         counts = {axis: count}
         if axis in self.halves:
-            counts[self.halves[axis]] = index.ceil_divide(count, 2)
+            # Halving each limit by itself lets an even one be seen to be even.
+            limits = (index.ceil_divide(x, 2) for x in limits_of(count))
+            counts[self.halves[axis]] = reduce(partial(op, "min"), limits)
         self.counts = {a: n for a, n in (self.counts | counts).items() if n is not a.extent}
 
     @property
@@ -122,7 +125,7 @@ class Loops:
         lanes, other = jobs[0].lanes, jobs[0].other
         if jobs[0].reduces_lanes:
             return self.blocks(
-                other, 1, lambda _, place: self._across_lanes(jobs[0], _pinned(place))
+                other, 1, lambda _, place: self._across_lanes(jobs[0], pinned(place))
             )
         if self.crosswise(jobs[0]):
             return self._transposing(jobs[0])
@@ -297,7 +300,7 @@ class Loops:
                 return [For(step, ZERO, step.extent, asking, (carry,)), Write(axes, store, layout)]
 
             def added(_: tuple[Axis, ...], inner: Place) -> list[Statement]:
-                at = Substitution(outer | _pinned(inner))
+                at = Substitution(outer | pinned(inner))
                 lanes = let("lanes", (column, lane), at(partial[(*rows, column, lane)]), layout)
                 total = let("total", across, Reduce("add", lane, lanes.ref), _along(across))
                 store = replace(job.store, value=start + total.ref).map(at)
@@ -312,11 +315,16 @@ class Loops:
         return self.blocks(job.lanes, self.width, square)
 
 
+def limits_of(count: Expr) -> tuple[Expr, ...]:
+    """It is the least of these."""
+    return operands(count, "min") or (count,)
+
+
 def when(name: str, condition: Expr, body: Sequence[Statement]) -> For:
     return For(Axis(name, 1), ZERO, cast(condition, INDEX), tuple(body))
 
 
-def _pinned(place: Place) -> Place:
+def pinned(place: Place) -> Place:
     """For blocks of one point, which need no axis of their own."""
     return {
         axis: substitute(

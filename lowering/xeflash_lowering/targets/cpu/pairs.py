@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from ...ir import index
 from ...ir.dtypes import BF16, F32, I32
-from ...ir.expr import TRUE, ZERO, Axis, Expr, Op, Reduce, Tensor
+from ...ir.expr import ZERO, Axis, Expr, Op, Reduce, Tensor
 from ...ir.kernel import (
     For,
     Kernel,
@@ -24,7 +24,8 @@ from ...ir.kernel import (
 )
 from ...ir.patterns import guard, zero_unless
 from ...ir.rewrite import substitute
-from ...ir.scalar import cast, const, operands, select
+from ...ir.scalar import all_of, cast, const, operands, select
+from .loops import limits_of
 
 
 def pair_operands(kernel: Kernel, halves: dict[Axis, Axis]) -> Kernel:
@@ -45,7 +46,7 @@ def pair_operands(kernel: Kernel, halves: dict[Axis, Axis]) -> Kernel:
         half = halves.setdefault(axis, Axis(axis.name, index.ceil_divide(axis.extent, 2)))
         low, high = (substitute(source.value, {axis: 2 * half + n}) for n in (0, 1))
         count = counts.get(axis, axis.extent)
-        inside = TRUE if count % 2 is ZERO else 2 * half + 1 < count
+        inside = all_of(2 * half + 1 < x for x in limits_of(count) if x % 2 is not ZERO)
         if rounded := operands(high, "cast"):
             high = cast(select(inside, guard(rounded[0], inside), 0), BF16)
         else:

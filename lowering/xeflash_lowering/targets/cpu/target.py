@@ -1,5 +1,6 @@
 """The description of a CPU, and its schedule."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -19,12 +20,19 @@ from ..approximate import approximate
 from ..base import Target, even_tile, round_up
 from ..steady import add_steady_loops
 from .blocking import block_registers
+from .edges import stored_counts
 from .loops import Loops
 from .machine import SpirvCpuMachine
 from .pairs import pair_operands
 from .reuse import reuse_buffers
+from .streaming import StreamingLoops
 
 _SPIRV = Backend(TRIPLE)
+_STEP, _RUN = 256, 2048  # elements, of which a few tiles fit the first-level cache
+
+
+class _Streaming(Schedule):
+    """For a kernel with no contraction, which does little with each element."""
 
 
 @dataclass(frozen=True)
@@ -56,11 +64,12 @@ class Cpu(Target):
         rows, columns, lanes = nest.size(nest.rows), nest.size(nest.columns), self.lanes
         stretch = self._loops().stretch
         if not nest.contractions:
-            return Schedule(
-                even_tile(rows, 16, 1), even_tile(columns, 256, lanes), 128, 128, 128, lanes
-            )
+            return self._plain_schedule(nest)
         if rows <= lanes // 2:
             multiple = lanes * (2 if nest.operand_types <= set(self.matrix_types) else 1)
+            if not nest.chained and nest.reduces_rows:  # each column is a long dot product
+                chunk = even_tile(nest.size(nest.long_axis), 2 * _STEP, multiple)
+                return Schedule(max(rows, 1), lanes, chunk, chunk, chunk, multiple)
             # Short steps read keys and values in turn, as two streams that never pause.
             keys, width = max(16, multiple), even_tile(columns, 256, lanes)
             return Schedule(max(rows, 1), width, keys, 256, 128, multiple)
@@ -71,8 +80,21 @@ class Cpu(Target):
             rows = self._rows(rows)
             return Schedule(rows, width, keys, 256, 96, 1, speculates=not general, trims=True)
         # The result of a lone matmul is contiguous along its columns, so those take the lanes.
-        wide, tall = even_tile(columns, stretch, lanes), even_tile(rows, 192, 1)
+        wide = even_tile(columns, stretch, lanes)
+        # A taller tile uses each packed operand for longer, but leaves fewer to share out.
+        many = math.prod(map(nest.size, nest.compute.axes)) >= 384 * wide * self.workers
+        tall = even_tile(rows, 384 if many else 192, 6 if rows > 192 else 1)
         return Schedule(wide, tall, 96, 128, 128, 1, trims=True, transposed=True)
+
+    def _plain_schedule(self, nest: Nest) -> Schedule:
+        """Memory is read fastest in long runs, one after another, so long rows go one at a time."""
+        rows, columns, lanes = nest.size(nest.rows), nest.size(nest.columns), self.lanes
+        share = math.prod(map(nest.size, nest.compute.axes)) // self.workers
+        width = even_tile(columns, _STEP if nest.turns else min(max(share, _STEP), _RUN), lanes)
+        length = nest.size(nest.long_axis) if nest.reduces_rows else width
+        step = even_tile(length, _STEP, lanes) if nest.reduces_rows else 128
+        height = 16 if nest.turns else min(max(_RUN // max(length, 1), 1), 16)
+        return _Streaming(even_tile(rows, height, 1), width, step, step, step, lanes)
 
     def _rows(self, extent: int) -> int:
         """A whole stretch of lanes, or a register less where that saves enough padding."""
@@ -100,6 +122,10 @@ class Cpu(Target):
         # Few rows do little with what they load, so it must be on its way well before.
         ahead = 2 if schedule.keys <= 16 and any(t.dtype in HALVES for t in read) else 1
         loops = replace(self._loops(), lookahead=0 if schedule.trims else ahead)
+        for axis, count in stored_counts(kernel).items() if schedule.transposed else ():
+            loops.trim(axis, count)  # so the operand that is broadcast needs no masked copy
+        if isinstance(schedule, _Streaming):
+            loops = StreamingLoops(loops.width, loops.accumulators)
         kernel = pair_operands(kernel, loops.halves) if self.matrix_types else kernel
         return block_registers(kernel, loops, rows_along_lanes=schedule.trims)
 
