@@ -43,7 +43,7 @@ def test_each_peer_is_right_on_every_kind(peer):
     if find_spec(peer) is None:
         (outside_tools.unavailable if peer == "torch" else pytest.skip)(f"{peer} is not installed")
     problems = [*map(problem, KINDS), problem(KINDS[1], "bf16"), problem(KINDS[-1], "f16")]
-    with session(PEERS[peer], False) as worker:
+    with session(PEERS[peer], "cpu") as worker:
         for each in problems:
             chosen, attempts = worker.call("prepare", each)
             assert chosen and not any("wrong" in x.failure for x in attempts), attempts

@@ -62,7 +62,8 @@ class _Harness:
         self._recipes: dict[str, tuple[object, ...]] = {
             spec: (INTERFACES[plan.interface], spec) for spec in devices
         }
-        self._recipes |= {peer: (PEERS[peer], self._gpu is not None) for peer in plan.peers}
+        place = "cpu" if self._gpu is None else "cuda" if self._gpu.traits.is_foreign else "xpu"
+        self._recipes |= {peer: (PEERS[peer], place) for peer in plan.peers}
         self._workers = {
             name: self._start("session.Session", *x) for name, x in self._recipes.items()
         }

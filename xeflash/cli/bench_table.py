@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from ..bench.results import Case, Results
 from .table import table
 
+_FIGURES = ("ms", "device ms", "GFLOP/s", "share", "error", "first s")
+
 
 def as_text(results: Results, details: bool = False) -> str:
     versions = (f"{name} {results.versions[name]}" for name in results.peers)
@@ -28,17 +30,7 @@ def _limits(results: Results) -> str:
 
 
 def _comparison(results: Results, device: str) -> str:
-    header = [
-        f"on {device}",
-        "dtype",
-        "shape",
-        "ms",
-        "device ms",
-        "GFLOP/s",
-        "share",
-        "error",
-        "first s",
-    ]
+    header = [f"on {device}", "dtype", "shape", *_FIGURES]
     header += [*(f"{peer} ms" for peer in results.peers), *["speedup"] * bool(results.peers)]
     rows = [header]
     for case in results.cases:
@@ -72,20 +64,7 @@ def _figures(results: Results, case: Case, name: str) -> list[str]:
 
 
 def _details(results: Results) -> str:
-    rows = [
-        [
-            "workload",
-            "dtype",
-            "contender",
-            "form",
-            "ms",
-            "device ms",
-            "GFLOP/s",
-            "share",
-            "error",
-            "first s",
-        ]
-    ]
+    rows = [["workload", "dtype", "contender", "form", *_FIGURES]]
     for case in results.cases:
         for name, timing in case.timings.items():
             labels = [case.workload.name, case.dtype, name, timing.chosen.form]

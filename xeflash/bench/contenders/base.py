@@ -48,8 +48,9 @@ class Contender(ABC):
         return None
 
 
-def require_cpu(gpu: bool) -> None:
-    if gpu:
+def require_cpu(place: str) -> None:
+    """A peer's `place` is "cpu", or PyTorch's name for a kind of GPU."""
+    if place != "cpu":
         raise Error("it is a peer only on a CPU")
 
 

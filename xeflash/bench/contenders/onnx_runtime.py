@@ -49,8 +49,8 @@ class _Node:
 
 
 class OnnxRuntime(Contender):
-    def __init__(self, gpu: bool) -> None:
-        require_cpu(gpu)
+    def __init__(self, place: str) -> None:
+        require_cpu(place)
         onnxruntime.disable_telemetry_events()
         onnxruntime.set_default_logger_severity(_FATAL_ONLY)
         self.version = onnxruntime.__version__

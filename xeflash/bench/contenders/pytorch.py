@@ -1,4 +1,4 @@
-"""PyTorch's scaled_dot_product_attention, on the CPU or on an Intel GPU."""
+"""PyTorch's scaled_dot_product_attention, on the CPU or on a GPU."""
 
 import itertools
 from collections.abc import Callable
@@ -27,11 +27,11 @@ _attention = torch.nn.functional.scaled_dot_product_attention
 
 
 class PyTorch(Contender):
-    def __init__(self, gpu: bool) -> None:
-        if gpu and not torch.xpu.is_available():
-            raise Error("this PyTorch has no XPU device")
+    def __init__(self, place: str) -> None:
+        if not getattr(torch, place).is_available():
+            raise Error(f"this PyTorch has no {place.upper()} device")
         self.version = torch.__version__
-        self._device = "xpu" if gpu else "cpu"
+        self._device = place
         torch.set_grad_enabled(False)
 
     def forms(self, problem: Problem) -> Forms:
@@ -61,7 +61,7 @@ class PyTorch(Contender):
     def device_seconds(self, call: Call) -> float | None:
         if not isinstance(call, _Awaited):
             return None
-        start, end = (torch.xpu.Event(enable_timing=True) for _ in range(2))
+        start, end = (torch.Event(self._device, enable_timing=True) for _ in range(2))
         start.record()
         call.launch()
         end.record()
@@ -92,16 +92,16 @@ def bound_calls(
         partial(function, query, tensor(k, device), tensor(v, device), **options)
         for k, v in zip(problem.rotation(problem.k), problem.rotation(problem.v), strict=True)
     ]
-    return calls if device == "cpu" else [_Awaited(call) for call in calls]
+    return calls if device == "cpu" else [_Awaited(call, device) for call in calls]
 
 
 class _Awaited:
-    def __init__(self, launch: Call) -> None:
-        self.launch = launch
+    def __init__(self, launch: Call, device: str) -> None:
+        self.launch, self._wait = launch, getattr(torch, device).synchronize
 
     def __call__(self) -> Any:
         result = self.launch()
-        torch.xpu.synchronize()
+        self._wait()
         return result
 
 

@@ -28,8 +28,8 @@ _CAPABILITIES = {"f32": "FP32", "f16": "FP16", "bf16": "BF16"}
 
 
 class OpenVino(Contender):
-    def __init__(self, gpu: bool) -> None:
-        require_cpu(gpu)
+    def __init__(self, place: str) -> None:
+        require_cpu(place)
         self.version = openvino.__version__.partition("-")[0]
         self._core = openvino.Core()
 
