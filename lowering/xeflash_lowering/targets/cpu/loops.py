@@ -48,6 +48,7 @@ class Loops:
         counts: How much of each trimmed axis matters in the current step.
         lookahead: A vector load from global memory asks for what it will load so many steps on.
         stepping: The counter of those steps.
+        free_prefetch: A prefetch is one instruction. Under OpenCL, it halves a contraction's speed.
         halves: The axis of pairs that goes with an axis: see `pair_operands`.
     """
 
@@ -56,6 +57,7 @@ class Loops:
     counts: dict[Axis, Expr] = field(default_factory=dict)
     halves: dict[Axis, Axis] = field(default_factory=dict)
     lookahead: int = 0
+    free_prefetch: bool = False
     stepping: Axis | None = None
 
     def trim(self, axis: Axis, count: Expr) -> None:
@@ -241,8 +243,12 @@ class Loops:
             update = rebuild(job.store.value, [*map(at, factors), total[axes]])
             carry = Carry(total, axes, at(start), update, replace(total), layout)
             store = replace(job.store, value=start).map(at)
+            before, beside = self._broadcasts_ahead(job, down, place, axis, step)
             return [
-                For(step, ZERO, step.extent, tuple(self.ahead(axes, update, layout)), (carry,)),
+                *before,
+                For(
+                    step, ZERO, step.extent, (*self.ahead(axes, update, layout), *beside), (carry,)
+                ),
                 Write(axes, replace(store, value=carry.result[axes]), layout),
             ]
 
@@ -271,6 +277,25 @@ class Loops:
     def tile_product(self, job: Job, axis: Axis, users: Sequence[Job]) -> list[Statement]:
         """A contraction of two buffers on a matrix unit, and the `elementwise` jobs that follow."""
         raise NotImplementedError
+
+    def _broadcasts_ahead(
+        self, job: Job, down: tuple[Axis, ...], place: Place, axis: Axis, step: Axis
+    ) -> tuple[list[Statement], list[Statement]]:
+        """Asks for what a block will broadcast in the next step: before its sum, or at each `step`.
+
+        Long keys and values come from beyond the core's caches, in an order that it cannot guess.
+        """
+        before: list[Statement] = []
+        beside: list[Statement] = []
+        next_step = replace(self, lookahead=int(not self.lookahead))
+        for factor in job.store.value.children[:-1] if down and self.free_prefetch else ():
+            if isinstance(factor, Load) and job.lanes not in factor.varies:
+                load = substitute(factor, place)
+                if runs_along(load, axis):
+                    before += next_step.ahead((*down, axis), load, Layout(axis))
+                elif runs_along(load, *down):
+                    beside += next_step.ahead(down, substitute(load, {axis: step}), _along(down))
+        return before, beside
 
     def dot_products(self, job: Job, axis: Axis) -> list[Statement]:
         """A contraction whose operands both run along the sum, which therefore takes the lanes.

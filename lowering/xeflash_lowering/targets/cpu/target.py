@@ -58,13 +58,17 @@ class Cpu(Target):
         return SpirvCpuMachine(module, self.lanes)
 
     def _loops(self) -> Loops:
-        return Loops(self.lanes, accumulators=self.registers * 3 // 4)
+        return Loops(self.lanes, self.registers * 3 // 4, free_prefetch=self.name != Cpu.name)
 
     def schedule(self, nest: Nest, memory: Memory, general: bool) -> Schedule:
         rows, columns, lanes = nest.size(nest.rows), nest.size(nest.columns), self.lanes
         stretch = self._loops().stretch
         if not nest.contractions:
             return self._plain_schedule(nest)
+        if nest.rows is None and not nest.chained and nest.reduces_rows:
+            # A matrix times a vector is a sum along each of the matrix's rows.
+            turned = replace(nest, rows=nest.columns, columns=None)
+            return replace(self._plain_schedule(turned), transposed=True)
         if rows <= lanes // 2:
             multiple = lanes * (2 if nest.operand_types <= set(self.matrix_types) else 1)
             if not nest.chained and nest.reduces_rows:  # each column is a long dot product
@@ -118,7 +122,11 @@ class Cpu(Target):
     def _blocked(
         self, kernel: Kernel, schedule: Schedule, read: Sequence[Tensor], general: bool
     ) -> Kernel:
-        kernel = add_steady_loops(kernel, schedule.speculates, peels=not schedule.trims)
+        # The pairs of a lone matmul are read where they lie only in steps that are whole.
+        peels = not schedule.trims or (
+            schedule.transposed and any(t.dtype in self.matrix_types for t in read)
+        )
+        kernel = add_steady_loops(kernel, schedule.speculates, peels)
         # Few rows do little with what they load, so it must be on its way well before.
         ahead = 2 if schedule.keys <= 16 and any(t.dtype in HALVES for t in read) else 1
         loops = replace(self._loops(), lookahead=0 if schedule.trims else ahead)
