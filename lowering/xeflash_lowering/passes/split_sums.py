@@ -5,7 +5,7 @@ becomes a kernel with one more parallel axis, and a short one after it:
     part[i, p] = sum(j in part p) x[i, j]          out[i] = sum(p) part[i, p]
 """
 
-from ..ir.expr import Axis, Expr, Fold, Reduce, Tensor
+from ..ir.expr import Axis, Expr, Fold, Load, Reduce, Tensor
 from ..ir.index import ceil_divide
 from ..ir.patterns import factors, guard, is_contraction, multiplied, typical, zero_unless
 from ..ir.program import Compute, Store
@@ -71,7 +71,13 @@ def unnest_sums(compute: Compute) -> list[Compute]:
             continue
         axes = [axis for axis in (*compute.axes, outer.axis) if axis in inner.varies]
         varying = any(axes_in(axis.extent.free) for axis in axes)
-        if set(axes_in(inner.free)) == set(axes) and not varying and not is_contraction(inner):
+        # Over pairs of rows, the temporary would be far larger than any input.
+        small = any({*axes, inner.axis} <= load.varies for load in find(Load, inner.body))
+        if (
+            small
+            and set(axes_in(inner.free)) == set(axes)
+            and not (varying or is_contraction(inner))
+        ):
             tensor = Tensor("partial", inner.dtype, tuple(axis.extent for axis in axes))
             store, reason = Store(tensor, tuple(axes), inner), "a reduction of reductions is split"
             first = Compute(tuple(axes), (store,), reason=reason, location=compute.location)

@@ -51,6 +51,15 @@ def test_a_sum_over_two_long_axes_is_shared_out(device):
     np.testing.assert_array_equal(program(x), x.sum((1, 2)))
 
 
+def test_a_sum_over_pairs_of_rows_stores_no_pairs():
+    w = Writer()
+    a, b = w.argument(300, 64), w.argument(200, 64)
+    text = w.finish(w.generic("id,jd->i", lambda x, y, total: total + x.max(y), a, b))
+    program, x, y = xeflash.compile(text, device="host"), integers(300, 64), -integers(200, 64)
+    assert max(each.workspace for each in program.plan(x, y)) < x.nbytes
+    np.testing.assert_array_equal(program(x, y), np.maximum(x[:, None], y).sum((1, 2)))
+
+
 @pytest.mark.parametrize("dtype", ["f32", "bf16"])
 @pytest.mark.parametrize(("rows", "depth"), [(401, 270), (401, 271), (3, 1300)])
 def test_a_product_reads_nothing_beside_its_operands(rows, depth, dtype):
