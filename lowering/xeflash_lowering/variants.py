@@ -15,6 +15,7 @@ from .passes.masks.bounds import bound_loops
 from .passes.softmax.online import online_softmax
 from .passes.tiling.chained_sums import fold_chained_sums
 from .passes.tiling.crosswise import CrosswiseSum, add_crosswise_sum, find_crosswise_sum
+from .passes.tiling.join_rows import join_rows
 from .passes.tiling.reorder import read_in_order
 from .passes.tiling.stretches import sum_in_stretches
 from .passes.tiling.tile import tile
@@ -57,13 +58,17 @@ class Variant:
         return tuned_schedule(self.target, self.nest, default, self.tuned)
 
     @cached_property
+    def _joined(self) -> Nest:
+        return (self.schedule.joins_rows and join_rows(self.nest)) or self.nest
+
+    @cached_property
     def online(self) -> Compute:
-        compute = online_softmax(self.nest.compute, self.schedule.keys)
+        compute = online_softmax(self._joined.compute, self.schedule.keys)
         return fold_chained_sums(compute, self.schedule.keys) if self.nest.products else compute
 
     @cached_property
     def tiled(self) -> Compute:
-        bounded = bound_loops(tile(self.online, self.nest, self.schedule), self.schedule)
+        bounded = bound_loops(tile(self.online, self._joined, self.schedule), self.schedule)
         return sum_in_stretches(bounded, self.schedule.stretch, self.schedule.one_loop)
 
     @cached_property

@@ -129,13 +129,29 @@ class Carry:
     role: Role = None
 
 
+@dataclass(frozen=True)
+class Span:
+    """The points of a tile axis that matter in a step. The others may be computed or left out.
+
+    Attributes:
+        count: No later point matters.
+        band: A point matters to a row only where these inequalities hold, which are affine in both.
+    """
+
+    axis: Axis
+    count: Expr
+    band: Expr = TRUE
+
+    def map(self, change: Callable[[Expr], Expr]) -> Span:
+        return Span(self.axis, change(self.count), change(self.band))
+
+
 @dataclass(frozen=True, eq=False)
 class For:
     """Runs `body` for `counter` in `range(start, stop)`. All lanes agree on the bounds.
 
-    A counter of extent 1 makes it an `if`. `span` is a tile axis, and how many of its first points
-    matter in a step: the others may be computed or left out. `following`, which only a target's
-    passes set, is the counter's value in the next step, if that is not one more.
+    A counter of extent 1 makes it an `if`. `following`, which only a target's passes set, is the
+    counter's value in the next step, if that is not one more.
     """
 
     counter: Axis
@@ -143,7 +159,7 @@ class For:
     stop: Expr
     body: tuple[Statement, ...]
     carries: tuple[Carry, ...] = ()
-    span: tuple[Axis, Expr] | None = None
+    span: Span | None = None
     following: Expr | None = None
 
 
@@ -279,7 +295,8 @@ def exprs_of(statement: Statement) -> list[Expr]:
             return []
     ends = [expr for carry in statement.carries for expr in (carry.init, carry.update)]
     ends += [] if statement.following is None else [statement.following]
-    return [statement.start, statement.stop, *ends, *(statement.span or ())[1:]]
+    ends += [] if statement.span is None else [statement.span.count, statement.span.band]
+    return [statement.start, statement.stop, *ends]
 
 
 def tiles_read(body: Iterable[Statement]) -> set[Tensor]:
@@ -347,7 +364,7 @@ def map_exprs(body: Iterable[Statement], change: Callable[[Expr], Expr]) -> tupl
             tuple(
                 replace(c, init=change(c.init), update=change(c.update)) for c in statement.carries
             ),
-            statement.span and (statement.span[0], change(statement.span[1])),
+            statement.span and statement.span.map(change),
             statement.following and change(statement.following),
         )
 

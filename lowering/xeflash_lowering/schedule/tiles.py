@@ -20,13 +20,14 @@ class Schedule:
         stretch: After so many steps a sum starts afresh. See `passes.tiling.stretches`.
         one_loop: The stretches end in a branch of one loop, and are not loops of their own.
         speculates: A softmax gets a steady loop that does not rescale. See `kernel_passes.steady`.
-        trims: The target leaves out the end of a ragged step, and so wants to know where it is.
+        trims: The target leaves out what is hidden at the ends of a step. See `ir.kernel.Span`.
         surveys: A mask that heads share is searched once for each tile's first and last key.
         separates: Sums that share their scores get a kernel each, to keep their tiles tall.
         reload: Tiles that a loop does not change are loaded in each step, to spare registers.
         staged: The right operands go through local memory.
         subgroups: How many share the rows of a staged tile.
         transposed: Tile the nest's columns as rows, and its rows as columns.
+        joins_rows: The heads of a group share each tile. See `passes.tiling.join_rows`.
         peels_rows: The rows past the last multiple of this get a kernel of their own.
         multiplies_bytes: A sum of products of 8-bit integers is a contraction, and not a loop.
         turned: On a GPU, the rows lie along the lanes, and not the columns.
@@ -50,6 +51,7 @@ class Schedule:
     transposed: bool = False
     multiplies_bytes: bool = False
     turned: bool = False
+    joins_rows: bool = False
     peels_rows: int = 0
 
 

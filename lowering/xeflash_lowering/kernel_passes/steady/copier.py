@@ -163,7 +163,7 @@ class Copier:
             else:
                 carries.append(self.carry(carry, init))
         start, stop = self.expr(old.start), self.expr(old.stop)
-        span = old.span and (old.span[0], self.expr(old.span[1]))
+        span = old.span and old.span.map(self.expr)
         body, carries, failed = self.step(old.body, carries)
         following = old.following and self.expr(old.following)
         if failed is not FALSE:

@@ -11,6 +11,7 @@ from ...ir.kernel import (
     For,
     Kernel,
     Layout,
+    Span,
     Statement,
     exprs_of,
     new_tile,
@@ -77,7 +78,7 @@ def _with_steady_loop(loop: For, masks: list[Expr], softmax: Softmax | None) -> 
     )
     stop = select(enters, high, 0)
     following = None if failed is FALSE else select(failed, stop, counter + 1)
-    whole = loop.span and (loop.span[0], loop.span[0].extent)
+    whole = loop.span and Span(loop.span.axis, loop.span.axis.extent)
     steady = For(counter, start, stop, body, tuple(steps), whole, following)
 
     results = {old: new.result[new.axes] for old, new in zip(updates, steps, strict=False)}

@@ -68,14 +68,8 @@ def _bound(loop: Fold, needed: Reduce, tile: list[Axis], schedule: Schedule) -> 
 
 
 def _limits(conditions: list[Expr], tile: list[Axis], chunk: Axis) -> list[Expr]:
-    """Where the points of the chunk end that matter to some point of the tile."""
-    limits = []
-    for condition in conditions:
-        slack = corner(condition, tile, highest=True)
-        parts = None if slack is None else index.linear(slack, chunk)
-        if parts is not None and index.static(parts[0]) == -1:
-            limits.append(chunk <= parts[1])
-    return limits
+    """Those that bound the points of the chunk, for all of a row alike."""
+    return [x for x in conditions if chunk in x.varies and x.varies.isdisjoint(tile[1:])]
 
 
 def _over(kind: str, box: list[Axis], x: Expr) -> Expr:

@@ -22,6 +22,7 @@ from ...ir.kernel import (
     Kernel,
     Layout,
     Let,
+    Span,
     Statement,
     Write,
     contraction,
@@ -181,10 +182,10 @@ def add_crosswise_sum(kernel: Kernel, host: Nest, crosswise: CrosswiseSum) -> Ke
     count = op("min", rows.extent, host.rows.extent - substitute(places[host.rows], {rows: ZERO}))
     body = (weight, *rewrite_statements(kernel.body, with_share))
     grid = (*(axis for axis in kernel.grid if axis is not tile), part)
-    return replace(kernel, grid=grid, body=(clear, _each_tile(tile, part, body, (rows, count))))
+    return replace(kernel, grid=grid, body=(clear, _each_tile(tile, part, body, Span(rows, count))))
 
 
-def _each_tile(tile: Axis, part: Axis, body: tuple[Statement, ...], span: tuple[Axis, Expr]) -> For:
+def _each_tile(tile: Axis, part: Axis, body: tuple[Statement, ...], span: Span) -> For:
     """Tiles are dealt to the parts forwards and backwards in turn, to even out a triangle."""
     parts = op("max", part.extent, 1)
     turn = Axis("turn", index.ceil_divide(tile.extent, parts))

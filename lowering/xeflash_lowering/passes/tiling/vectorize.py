@@ -15,14 +15,14 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from ...ir import index
+from ...ir.affine import steps_where
 from ...ir.dtypes import I8, I16, INDEX
 from ...ir.expr import ONE, ZERO, Axis, Expr, Fold, Load, Op, Reduce, Result, Symbol
-from ...ir.kernel import Carry, For, Kernel, Statement, Write, let, new_tile
+from ...ir.kernel import Carry, For, Kernel, Span, Statement, Write, let, new_tile
 from ...ir.patterns import narrow
 from ...ir.program import Compute, Store
 from ...ir.rewrite import rebuild, walk
-from ...ir.scalar import conjuncts, op, operands
+from ...ir.scalar import all_of, conjuncts, op, operands
 
 
 def vectorize(compute: Compute, name: str, reload: bool = False) -> Kernel:
@@ -193,15 +193,13 @@ class _Builder:
         self.scopes[-1].results[key] = [carry.result[carry.axes] for carry in carries]
         return self.scopes[-1].results[key]
 
-    def _span(self, needed: Expr, context: _Context) -> tuple[Axis, Expr] | None:
+    def _span(self, needed: Expr, context: _Context) -> Span | None:
         if not isinstance(needed, Reduce):
             return None
-        count = needed.axis.extent
-        for condition in conjuncts(needed.body):
-            slack = index.margin(condition)
-            assert slack is not None
-            count = op("min", count, self.value(slack + needed.axis + 1, context))
-        return needed.axis, count
+        axis, inside = needed.axis, context.within(needed.axis, None)
+        limits = [self.value(each, inside) for each in conjuncts(needed.body)]
+        _, count = steps_where(limits, context.tiled, axis, ZERO, axis.extent, everywhere=False)
+        return Span(axis, count, all_of(x for x in limits if self.rows in x.varies))
 
     def _axes(self, node: Expr, context: _Context) -> tuple[Axis, ...]:
         """The tile axes of `node`: the rows first, and a right operand's summed axis."""

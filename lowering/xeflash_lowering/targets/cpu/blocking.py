@@ -23,6 +23,7 @@ from ...ir.kernel import (
     Layout,
     Let,
     Prefetch,
+    Span,
     Statement,
     Write,
     accumulates,
@@ -37,6 +38,7 @@ from ...ir.rewrite import find, replacer, rewrite, substitute, walk
 from ...ir.scalar import operands
 from ...ir.semantics import WORDS
 from ...kernel_passes.widen import widen_tiles
+from .bands import Band
 from .buffers import (
     Buffer,
     contiguous_axis,
@@ -347,13 +349,21 @@ class _Blocker:
             outer, stepping=outer.stepping if loop.counter.extent is ONE else loop.counter
         )
         if loop.span is not None:
-            self.loops.trim(loop.span[0], self._resolved(loop.span[1]))
+            self.loops.trim(loop.span.axis, self._resolved(loop.span.count))
+            self.loops.follow(self._band(loop, loop.span.map(self._resolved)))
         body = self.block(loop.body, loop.carries, {carry.tile for carry in loop.carries})
         self.loops = outer
         for carry in loop.carries:
             self._place(carry.result, carry.axes, self.buffers[carry.tile])
         following = loop.following and self._resolved(loop.following)
         return [*result, For(loop.counter, start, stop, tuple(body), following=following)]
+
+    def _band(self, loop: For, span: Span) -> Band | None:
+        """Only a softmax goes by strips, since its other steps, which have no band, are steady."""
+        if self.wide is None or span.band is TRUE:
+            return None
+        by_strips = any(carry.role == "reference" for carry in loop.carries)
+        return Band(span, self.wide, by_strips)
 
     def _copies_back(self, carries: Sequence[Carry]) -> list[Job]:
         """Jobs that give all the carried buffers their next values, as if at once."""

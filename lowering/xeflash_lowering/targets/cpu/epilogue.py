@@ -42,6 +42,7 @@ class Epilogue:
         if other is None or first.lanes is not product.lanes:
             return None
         in_pairs = first.other is loops.words.get((other, 2)) and other not in loops.counts
+        in_pairs = in_pairs and not loops.band
         if not (first.other is other or (in_pairs and first.other)) or first.reduces_lanes:
             return None
         private = all(job.store.tensor.space == "private" for job in users)

@@ -78,8 +78,8 @@ class Host(Cpu):
             backend=Backend(triple, "x86-64" if x86 else "", flags, processor.name, optimise=True),
         )
 
-    def schedule(self, nest: Nest, operands: Operands) -> Schedule:
-        return strip_schedule(nest, self.units) or super().schedule(nest, operands)
+    def _schedule(self, nest: Nest, operands: Operands) -> Schedule:
+        return strip_schedule(nest, self.units) or super()._schedule(nest, operands)
 
     def choices(self, nest: Nest, default: Schedule) -> Choices:
         if isinstance(default, StripSchedule):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
+from typing import Self
 
 from ...ir import index
 from ...ir.expr import ZERO, Axis, Expr, Load, Reduce
@@ -12,6 +13,7 @@ from ...ir.program import Store
 from ...ir.rewrite import Substitution, find, replacer, rewrite, substitute
 from ...ir.scalar import all_of, identity, load, op, operands
 from ...ir.semantics import WORDS
+from .bands import Band
 from .buffers import is_loaded, reads_in, runs_along
 
 Place = dict[Axis, Expr]
@@ -48,6 +50,8 @@ class Loops:
         width: Lanes in a register.
         accumulators: Registers that a contraction may sum in.
         counts: How much of each trimmed axis matters in the current step.
+        starts: Where that begins, if not at the first point.
+        band: What trims those further, for each stretch of rows.
         lookahead: A vector load from global memory asks for what it will load so many steps on.
         stepping: The counter of those steps.
         lookups: What each number is that comes from a table, such as a step's page.
@@ -57,19 +61,36 @@ class Loops:
     width: int
     accumulators: int
     counts: dict[Axis, Expr] = field(default_factory=dict)
+    starts: dict[Axis, Expr] = field(default_factory=dict)
+    band: Band | None = None
     words: Words = field(default_factory=dict)
     lookahead: int = 0
     stepping: Axis | None = None
     lookups: dict[Load, Expr] = field(default_factory=dict)
 
-    def trim(self, axis: Axis, count: Expr) -> None:
-        counts = {axis: count}
+    def trim(self, axis: Axis, count: Expr, start: Expr = ZERO) -> None:
+        counts, starts = {axis: count}, {axis: start}
         for (source, packing), word in self.words.items():
             if source is axis:
                 # Halving each limit by itself lets an even one be seen to be even.
                 limits = (index.ceil_divide(x, packing) for x in limits_of(count))
-                counts[word] = reduce(partial(op, "min"), limits)
-        self.counts = {a: n for a, n in (self.counts | counts).items() if n is not a.extent}
+                counts[word], starts[word] = reduce(partial(op, "min"), limits), start // packing
+        self.starts = {a: n for a, n in (self.starts | starts).items() if n is not ZERO}
+        counts = self.counts | counts
+        self.counts = {a: n for a, n in counts.items() if n is not a.extent or a in self.starts}
+
+    def follow(self, band: Band | None) -> None:
+        self.band = band if band and band.by_strips else None
+        if band:
+            self.trim(band.span.axis, band.span.count, band.ends((band.rows,), band.rows)[0])
+
+    def within(self, part: tuple[Axis, ...], place: Place) -> Self:
+        """For one stretch of lanes. All the loops of a step must cut the rows into the same."""
+        if self.band is None or self.band.rows not in place:
+            return self
+        loops, (start, stop) = replace(self), self.band.ends(part, place[self.band.rows])
+        loops.trim(self.band.span.axis, stop, start)
+        return loops
 
     @property
     def narrow(self) -> bool:
@@ -79,7 +100,8 @@ class Loops:
     @property
     def stretch(self) -> int:
         """The most lanes that are worked on at once."""
-        return self.width * (2 if self.narrow else 4)
+        halves = self.band and index.fixed(self.band.rows.extent) % (2 * self.width) == 0
+        return self.width * (2 if self.narrow or halves else 4)
 
     def ahead(self, axes: tuple[Axis, ...], value: Expr, layout: Layout) -> list[Statement]:
         """Beside the loads, so that memory is busy all the time and not in bursts."""
@@ -116,7 +138,7 @@ class Loops:
         count = self.counts.get(axis, axis.extent)
         if count is not axis.extent and not exact:
             count = index.ceil_divide(count, size) * size if whole % size == 0 else axis.extent
-        start: Expr = ZERO
+        start = self.starts.get(axis, ZERO) if exact else ZERO
         while index.static(left := count - start) != 0:
             step = min(size, index.static(left) or size)
             counter, inner = Axis(f"{axis.name}_block", left // step), Axis(axis.name, step)
@@ -137,7 +159,7 @@ class Loops:
             )
         if self.crosswise(jobs[0]):
             return self._transposing(jobs[0])
-        return self.blocks(lanes, self.stretch, lambda part, place: self._walk(jobs, part, place))
+        return self.blocks(lanes, self.stretch, lambda *at: self.within(*at)._walk(jobs, *at))
 
     def crosswise(self, job: Job) -> list[Expr]:
         """The loads that run along the wrong axis, and are worth transposing in registers."""
@@ -156,6 +178,7 @@ class Loops:
             return list(self._step(jobs, part, place)[0])
         step = self.trimmed(other)
         loop = self.sweep(jobs, part, place | {other: step}, step)
+        loop = replace(loop, start=self.starts.get(other, ZERO))
         return [loop, *self.totals(jobs, part, place, loop)]
 
     def sweep(
@@ -243,7 +266,7 @@ class Loops:
 
 def limits_of(count: Expr) -> tuple[Expr, ...]:
     """It is the least of these."""
-    return operands(count, "min") or (count,)
+    return tuple(x for each in operands(count, "min") for x in limits_of(each)) or (count,)
 
 
 def pinned(place: Place) -> Place:

@@ -52,9 +52,9 @@ class ProductLoops(Loops):
         early, late = (zero, start) if start.dtype.is_float else (start, zero)
 
         def block(
-            down: tuple[Axis, ...], across: tuple[Axis, ...], place: Place
+            loops: Loops, down: tuple[Axis, ...], across: tuple[Axis, ...], place: Place
         ) -> list[Statement]:
-            axes, layout, step = (*down, *across), along_first(across), self.trimmed(axis)
+            axes, layout, step = (*down, *across), along_first(across), loops.trimmed(axis)
             at = Substitution(place | {axis: step})
             total = new_tile("total", start.dtype, axes)
             update = rebuild(first, [*map(at, factors), total[axes]])
@@ -73,13 +73,13 @@ class ProductLoops(Loops):
                 beside += self._in_order(factors[1], axis, lanes, stretch, done)
             else:
                 beside += self.ahead(axes, update, layout)
-            loop = For(step, ZERO, step.extent, tuple(beside), (carry,))
+            loop = For(step, loops.starts.get(axis, ZERO), step.extent, tuple(beside), (carry,))
             write = Write(axes, store, layout)
             return [*before, loop, *(epilogue.after(write, place) if epilogue else [write])]
 
         rows = 1 if other is None else index.fixed(other.extent)
         stretch = self.stretch
-        if rows <= self.accumulators // 3:  # one block, which reads the other operand just once
+        if rows <= self.accumulators // 3 and not self.band:  # one block reads the operand once
             stretch = self.width * _power_of_two(min(self.accumulators // rows, 8))
 
         def stripe(across: tuple[Axis, ...], outer: Place) -> list[Statement]:
@@ -88,8 +88,9 @@ class ProductLoops(Loops):
                 height = min(self.accumulators * 3 // 4 // wide // 2 * 2, 8)
             else:
                 height = min(self.accumulators // wide, 12)
-            blocks = self.blocks(
-                other, height, lambda down, inner: block(down, across, outer | inner), exact=True
+            loops = self.within(across, outer)
+            blocks = loops.blocks(
+                other, height, lambda down, at: block(loops, down, across, outer | at), exact=True
             )
             return epilogue.around(blocks, across, outer) if epilogue else blocks
 
@@ -136,7 +137,7 @@ class ProductLoops(Loops):
         beside: list[Statement] = []
         next_step = replace(self, lookahead=int(not self.lookahead))
         for factor in factors if down and self.free_prefetch else ():
-            if isinstance(factor, Load) and lanes not in factor.varies:
+            if reads_in(factor) == [factor] and lanes not in factor.varies:
                 load = substitute(factor, place)
                 if runs_along(load, axis):
                     before += next_step.ahead((*down, axis), load, Layout(axis))

@@ -13,6 +13,7 @@ from ...ir.kernel import Kernel, Write, accumulates, statements
 from ...ir.matrix_unit import MatrixUnit
 from ...kernel_passes.approximate import approximate
 from ...kernel_passes.steady import add_steady_loops
+from ...passes.tiling.join_rows import join_rows
 from ...schedule.nest import Nest
 from ...schedule.operands import Operands
 from ...schedule.tiles import Choices, Schedule, even_tile, even_tiles, round_up, worth_trying
@@ -80,6 +81,11 @@ class Cpu(Target):
         )
 
     def schedule(self, nest: Nest, operands: Operands) -> Schedule:
+        if (joined := join_rows(nest)) is None:
+            return self._schedule(nest, operands)
+        return replace(self._schedule(joined, operands), joins_rows=True, peels_rows=0)
+
+    def _schedule(self, nest: Nest, operands: Operands) -> Schedule:
         schedule = self._vector_schedule(nest, operands)
         if I8 not in nest.operand_types or native_unit(self.units, [I8]) is None:
             return schedule
@@ -215,7 +221,8 @@ class Cpu(Target):
             return None
         rows = even_tile(nest.size(nest.rows), 64, self._loops().stretch)
         rows = default.rows if default.rows == 48 else rows  # which pads less
-        return replace(default, rows=rows, keys=48 if nest.banded else 96)  # whole blocks of six
+        keys = 48 if nest.banded else 96  # whole blocks of six
+        return replace(default, rows=rows, keys=keys, joins_rows=False)
 
     def lower(self, kernel: Kernel, schedule: Schedule, operands: Operands) -> Kernel:
         assume_contiguous(kernel, operands)

@@ -66,7 +66,7 @@ class _Packer:
         result: list[Statement] = []
         for each in body:
             if isinstance(each, For):
-                inside = counts | dict(filter(None, [each.span]))
+                inside = counts | ({each.span.axis: each.span.count} if each.span else {})
                 each = replace(each, body=self.block(each.body, inside))
             elif isinstance(each, Let) and (parts := self.products.get(each)):
                 each = replace(each, value=self._product(parts))

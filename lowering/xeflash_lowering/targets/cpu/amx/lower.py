@@ -5,7 +5,7 @@ from functools import partial
 
 from ....ir import index
 from ....ir.dtypes import I8
-from ....ir.kernel import For, Kernel, Statement, rewrite_kernel
+from ....ir.kernel import For, Kernel, Span, Statement, rewrite_kernel
 from ....kernel_passes.steady import add_steady_branches
 from ....kernel_passes.steady.match import find_softmax
 from ....schedule.nest import Nest
@@ -88,9 +88,9 @@ def lower_strips(
 
 def _whole_depths(depth: int, statement: Statement) -> Statement:
     """An instruction cannot stop short, so a trimmed step goes on, masked, to the end of one."""
-    if not isinstance(statement, For):
+    if not isinstance(statement, For) or statement.span is None:
         return statement
-    span = statement.span
-    if span is not None and index.fixed(span[0].extent) % depth == 0:
-        span = span[0], index.ceil_divide(span[1], depth) * depth
-    return replace(statement, span=span)
+    axis, count = statement.span.axis, statement.span.count
+    if index.fixed(axis.extent) % depth == 0:
+        count = index.ceil_divide(count, depth) * depth
+    return replace(statement, span=Span(axis, count))
