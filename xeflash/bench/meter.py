@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import statistics
 import threading
 import time
 from collections.abc import Callable
@@ -40,18 +41,20 @@ class Meter:
         self._share = streamed_bytes // cores() // _PAGE * _PAGE
         self._own = threading.local()
         self._flops: dict[str, float] = {}
-        self._bandwidth = 0.0
+        self._bandwidths: list[float] = []
 
     def measure(self) -> Limits:
         for _ in range(_BURSTS):
             for instruction, probe in self._multipliers.items():
                 rate = self._rate(probe, _STEPS) * instruction.flops_per_step
                 self._flops |= {x: max(rate, self._flops.get(x, 0)) for x in instruction.dtypes}
-            for reader, probe in self._readers.items():
-                steps = self._share // reader.bytes_per_step
-                rate = self._rate(probe, steps) * reader.bytes_per_step
-                self._bandwidth = max(self._bandwidth, rate)
-        return Limits("measured", dict(self._flops), self._bandwidth)
+            self._bandwidths.append(max(map(self._bytes_per_second, self._readers)))
+        best, usual = max(self._bandwidths), statistics.median(self._bandwidths)
+        return Limits("measured", dict(self._flops), best, usual)
+
+    def _bytes_per_second(self, reader: Reader) -> float:
+        steps = self._share // reader.bytes_per_step
+        return self._rate(self._readers[reader], steps) * reader.bytes_per_step
 
     def _rate(self, probe: Callable[[int, int], None], steps: int) -> float:
         """Steps per second over all threads, from the first one's start to the last one's end."""

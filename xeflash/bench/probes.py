@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-_CHAINS = 12  # More than the latency times the units, and few enough for 16 registers.
 _LINE = 64
 
 
@@ -19,12 +18,17 @@ class Instruction:
 
     @property
     def flops_per_step(self) -> int:
-        return self.flops * _CHAINS
+        return self.flops * self.chains
+
+    @property
+    def chains(self) -> int:
+        """Well over the latency times the units, as far as the registers allow."""
+        return 12 if self.feature in ("sse2", "avx", "avxvnni") else 24
 
     def loop(self) -> str:
         operand, total = self.operand, self.total
         phis, calls, stores, loads = [], [], [], []
-        for n in range(_CHAINS):
+        for n in range(self.chains):
             arguments = f"{total} %sum{n}, {operand} %a, {operand} %b"
             loads.append(f"%start{n} = load volatile {total}, ptr %data, align 1")
             phis.append(f"%sum{n} = phi {total} [%start{n}, %entry], [%next{n}, %loop]")

@@ -33,11 +33,16 @@ class Timing:
 
 @dataclass(frozen=True)
 class Limits:
-    """The most that the device can do, per second. `basis` is "measured" or "nominal"."""
+    """The most that the device can do, per second. `basis` is "measured" or "nominal".
+
+    Attributes:
+        usual_bandwidth: The median of the measurements, of which `bandwidth` is the best.
+    """
 
     basis: str
     flops: dict[str, float]
     bandwidth: float | None
+    usual_bandwidth: float | None = None
 
 
 @dataclass

@@ -24,6 +24,8 @@ def _limits(results: Results) -> str:
     limits = results.limits
     peaks = ", ".join(f"{dtype} {flops / 1e9:,.0f}" for dtype, flops in limits.flops.items())
     bandwidth = f"{limits.bandwidth / 1e9:,.1f} GB/s" if limits.bandwidth else "unknown"
+    if limits.usual_bandwidth:
+        bandwidth += f" at best, and {limits.usual_bandwidth / 1e9:,.1f} as a median"
     return (
         f"{limits.basis} peak: {peaks or 'unknown'} GFLOP/s; {limits.basis} bandwidth: {bandwidth}"
     )
