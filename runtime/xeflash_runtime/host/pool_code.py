@@ -27,7 +27,7 @@ _SPIN = 100_000
 _SIGNAL_INTERVAL = 100_000_000  # long beside the 5 ms that getting the GIL can take
 # A worker that never sleeps looks this often for a change of the process's CPUs.
 _PLACEMENT_INTERVAL = 50_000_000
-_BATCHES_PER_THREAD = 64
+_BATCHES_PER_THREAD = 16
 # A claim is small enough for a core this many times as slow as the others to finish with them.
 _SLOWEST_CORE = 4
 _LINE_WORDS = 8
