@@ -5,9 +5,13 @@ import pytest
 
 import xeflash
 from api.reference import inputs
+from linalg_writer import attention
 from runtime.tiny_kernels import device_for
 from xeflash.attention import launch, placement
 from xeflash.attention.classes import classify
+from xeflash_lowering.pipeline import Compilation
+from xeflash_lowering.reader import read
+from xeflash_lowering.targets.registry import find_target
 
 
 def operands(keys, mask_keys=None):
@@ -85,10 +89,24 @@ def test_auto_is_asked_again_when_a_kind_of_call_has_grown(monkeypatch):
 
 def test_short_sentences_share_a_kernel_on_a_cpu():
     host = xeflash.find_device("host")
-    assert len({classify(32 * 12, n, n, host) for n in (2, 6, 14, 27, 42, 64, 186)}) == 1
+    assert len({classify(32 * 12, 1, n, n, host) for n in (2, 6, 14, 27, 42, 64, 186)}) == 1
     # Where the padding would take long, or is many times the work, few rows keep their own.
-    assert classify(4096, 27, 27, host).queries == 32
-    assert classify(8, 4, 60, host).queries == 8
+    assert classify(4096, 1, 27, 27, host).queries == 32
+    assert classify(8, 1, 4, 60, host).queries == 8
+
+
+@pytest.mark.parametrize(("queries", "tile"), [(128, 64), (140, 48), (158, 32), (1000, 64)])
+def test_a_length_gets_the_class_whose_tiles_pad_it_least(queries, tile):
+    typical = classify(8, 1, queries, 600, xeflash.find_device("host")).queries
+    compilation = Compilation(read(attention(typical, 600, 64)), find_target("cpu"))
+    assert [schedule.rows for _, schedule in compilation.schedules] == [tile]
+
+
+def test_the_heads_of_a_group_count_as_rows_on_a_cpu():
+    host = xeflash.find_device("host")
+    rows = [4 * classify(8, 4, n, 600, host).queries for n in (2, 3, 4, 5, 12)]
+    assert rows == [8, 16, 16, 32, 48]
+    assert classify(8, 4, 13, 600, host) == classify(8, 4, 512, 600, host)
 
 
 def test_int8_is_used_only_for_calls_that_are_long_enough():

@@ -1,6 +1,9 @@
 """Sort calls into a few classes of size. Each class is compiled once."""
 
 from bisect import bisect_left
+from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
 
 from xeflash_runtime.devices import Device
 
@@ -8,8 +11,7 @@ from .spec import Typical
 
 _MANY = 1024
 _FEW_QUERIES = (1, 8, 16, 32, 48)
-_ROWS_ON_A_CPU, _FEWER_ROWS_ON_A_CPU = 64, 48
-_THREE_TILES, _THREE_SHORTER_TILES = 3 * _ROWS_ON_A_CPU, 3 * _FEWER_ROWS_ON_A_CPU
+_MOST_IN_SHORTER_TILES = 8  # heads in a group
 _LONG_KEYS = 1024
 _ROWS_IN_A_TILE = 32
 _WORKERS_IN_A_UNIT = 4
@@ -18,9 +20,27 @@ _ROWS_WORTH_INT8 = 384
 # A core takes about a thousandth as long for so many scores as a compilation takes.
 _SCORES_WORTH_A_KERNEL = 2**19
 
-_ROWS = (*_FEW_QUERIES, _MANY, _THREE_SHORTER_TILES, _THREE_TILES + 1, _THREE_TILES + 8)
-_PLAIN = {rows: Typical(heads=4 * _MANY, queries=rows, keys=_MANY) for rows in _ROWS}
-_WITH_SPLIT_KEYS = {rows: Typical(heads=2, queries=rows, keys=8 * _LONG_KEYS) for rows in _ROWS}
+_ROWS = (*_FEW_QUERIES, _MANY)
+_typical = cache(Typical)  # a call with a new length finds its class sooner than it could make it
+
+
+class _Tile(NamedTuple):
+    """
+    Attributes:
+        price: A row's time, with a margin for compiling another kernel.
+        typical: A length for which a CPU's schedule has this tile.
+    """
+
+    rows: int
+    price: float
+    typical: int
+
+    def padded(self, length: int) -> int:
+        return -(-length // self.rows) * self.rows
+
+
+_WHOLE = _Tile(rows=64, price=1.0, typical=_MANY)
+_TILES = (_WHOLE, _Tile(rows=48, price=1.04, typical=144), _Tile(rows=32, price=1.1, typical=160))
 
 
 def worthwhile(precision: str | None, queries: int, group: int) -> str | None:
@@ -30,41 +50,42 @@ def worthwhile(precision: str | None, queries: int, group: int) -> str | None:
 
 
 def classify(
-    heads: int, queries: int, keys: int, device: Device, backward: bool = False
+    heads: int, group: int, queries: int, keys: int, device: Device, backward: bool = False
 ) -> Typical:
     """`heads` counts those of K and V in the whole batch."""
-    rows = _ROWS[bisect_left(_FEW_QUERIES, queries)] if queries else _MANY
     if queries > 1 and device.vector_lanes:
-        rows = _rows_on_a_cpu(rows, heads, queries, keys)
+        rows = _queries_on_a_cpu(heads, 1 if backward else group, queries, keys)
+    else:
+        rows = _least_class(queries) if queries else _MANY
     if keys >= _LONG_KEYS:
         tiles = heads * -(-queries // _ROWS_IN_A_TILE)
         if 2 * tiles <= _WORKERS_IN_A_UNIT * (device.compute_units or _SIMULATED_UNITS):
-            return _WITH_SPLIT_KEYS[rows]
-    if backward and device.vector_lanes and _fits_shorter_tiles(keys):  # its tiles are of keys
-        return _PLAIN[rows]._replace(keys=_THREE_SHORTER_TILES)
-    return _PLAIN[rows]
+            return _typical(2, rows, 8 * _LONG_KEYS)
+    if backward and device.vector_lanes:  # whose tiles are of keys, and never the shortest
+        return _typical(4 * _MANY, rows, _best_tile(keys, _TILES[:2]).typical)
+    return _typical(4 * _MANY, rows, _MANY)
 
 
-def _rows_on_a_cpu(rows: int, heads: int, queries: int, keys: int) -> int:
-    if rows == _MANY:
-        left_over = queries % _ROWS_ON_A_CPU
-        wasteful = (
-            min(_padded(queries, x) for x in (_FEWER_ROWS_ON_A_CPU, _ROWS_ON_A_CPU))
-            > 1.04 * queries
-        )
-        if wasteful and queries > _THREE_TILES and 0 < left_over <= 8:  # as with a class token
-            return _THREE_TILES + _FEW_QUERIES[bisect_left(_FEW_QUERIES, left_over)]
-        return _THREE_SHORTER_TILES if _fits_shorter_tiles(queries) else _MANY
-    # Sentences and prompts come in every length. Where they attend to themselves, the rows that
-    # pad a whole tile cost little beside the rest of a model.
-    padding = heads * (_ROWS_ON_A_CPU - rows) * keys
-    return _MANY if keys == queries and padding < _SCORES_WORTH_A_KERNEL else rows
+def _least_class(rows: int) -> int:
+    return _ROWS[bisect_left(_FEW_QUERIES, rows)]
 
 
-def _fits_shorter_tiles(length: int) -> bool:
-    padded = _padded(length, _FEWER_ROWS_ON_A_CPU)
-    return length > _ROWS_ON_A_CPU and padded < 0.96 * _padded(length, _ROWS_ON_A_CPU)
+def _queries_on_a_cpu(heads: int, group: int, queries: int, keys: int) -> int:
+    """The heads of a group share their tiles, so each query is so many rows."""
+    if (rows := _least_class(queries * group)) != _MANY:
+        # Sentences and prompts come in every length. Where they attend to themselves, the rows
+        # that pad a whole tile cost little beside the rest of a model.
+        padding = heads * (_WHOLE.rows - rows) * keys
+        return _MANY if keys == queries and padding < _SCORES_WORTH_A_KERNEL else rows // group
+    tile = _best_tile(queries * group, _TILES if group <= _MOST_IN_SHORTER_TILES else [_WHOLE])
+    left_over, three_tiles = queries % _WHOLE.rows, 3 * _WHOLE.rows
+    is_peeled = group == 1 and queries > three_tiles and 0 < left_over <= 8  # as a class token is
+    if is_peeled and tile.padded(queries) > 1.04 * queries:
+        return three_tiles + _least_class(left_over)
+    return _MANY if tile is _WHOLE else tile.typical // group
 
 
-def _padded(size: int, tile: int) -> int:
-    return -(-size // tile) * tile
+def _best_tile(rows: int, tiles: Sequence[_Tile]) -> _Tile:
+    if rows <= _WHOLE.rows:
+        return _WHOLE
+    return min(tiles, key=lambda tile: tile.padded(rows) * tile.price)

@@ -155,6 +155,7 @@ def describe(
         small=all(max(x.shape, default=0) < SMALL for n, x in arrays.items() if n != "window"),
         typical=classify(
             math.prod(sizes.batch) * kv_heads,
+            group,
             sizes.queries,
             sizes.keys,
             device,

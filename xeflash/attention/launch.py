@@ -173,8 +173,9 @@ def _recall(
         (spec, _, device, extra), program, settled, alike, asked = earlier
         batch, heads, queries, keys = sizes = sizes_of(form, arrays)
         heads *= math.prod(batch)
-        typical = classify(heads // spec.group, queries, keys, device, bool(spec.gradients))
-        same_precision = asked is None or worthwhile(asked, queries, spec.group) == spec.precision
+        group = spec.group
+        typical = classify(heads // group, group, queries, keys, device, bool(spec.gradients))
+        same_precision = asked is None or worthwhile(asked, queries, group) == spec.precision
         if (
             typical == spec.typical
             and same_precision

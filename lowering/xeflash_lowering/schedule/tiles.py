@@ -70,6 +70,10 @@ def power_of_two(extent: int, most: int) -> int:
     return min(most, 1 << max(extent - 1, 0).bit_length())
 
 
+def power_of_two_within(most: int) -> int:
+    return 1 << max(most, 1).bit_length() - 1
+
+
 def worth_trying(sizes: Iterable[int], extent: int) -> list[int]:
     """The sizes that `extent` would fill more than half of."""
     return [size for size in sizes if size < 2 * extent]

@@ -13,7 +13,7 @@ from xeflash_runtime.artifact import WORKSPACE
 
 from ...ir import index
 from ...ir.dtypes import I1
-from ...ir.expr import FALSE, ONE, TRUE, ZERO, Axis, Expr, Load, Reduce, Tensor, as_index
+from ...ir.expr import FALSE, ONE, TRUE, ZERO, Axis, Const, Expr, Load, Reduce, Tensor, as_index
 from ...ir.kernel import (
     Barrier,
     Carry,
@@ -127,7 +127,7 @@ class _Emitter:
     def _bind_grid(self, kernel: Kernel, remaining: Value) -> None:
         for axis in reversed(kernel.grid):
             extent = self.scalars.integer(axis.extent, INT32)
-            self.scalars.bind(axis, self.machine.coordinate(self.builder.urem(remaining, extent)))
+            self.scalars.bind(axis, self.machine.opaque(self.builder.urem(remaining, extent)))
             remaining = self.builder.udiv(remaining, extent)
         if kernel.worker is not None:
             self.scalars.bind(kernel.worker, self.machine.worker())
@@ -337,6 +337,10 @@ class _Emitter:
             map(self.scalars.value, bounds) if self.machine.vectors else self.scalars.exact(*bounds)
         )
         once = loop.counter.extent is ONE
+        if self.machine.vectors and not once and not any(isinstance(x, For) for x in loop.body):
+            self.scalars.innermost = loop.counter
+            if any(len(c.axes) == 2 and isinstance(c.init, Const) for c in layouts):
+                self.machine.free_registers()
         with self.builder.loop(start, stop, inits, once) as running, self.scalars.scope():
             self.scalars.bind(loop.counter, running.counter)
             define(lambda carry: carry.tile, running.values)
@@ -348,6 +352,7 @@ class _Emitter:
                 following = self.scalars.integer(loop.following, start.type)
                 running.following = self.machine.uniform(following)
         self.scalars.unpin(loop.counter)
+        self.scalars.innermost = None
         define(lambda carry: carry.result, running.values)
 
     def _pin_addresses(self, loop: For) -> None:

@@ -42,6 +42,7 @@ class Expressions:
     Attributes:
         tiles: How to read a register of each tile that is in scope.
         changing: The global tensors whose buffers the kernel writes.
+        innermost: On a CPU, the counter of the current loop, if that has no loop in it.
         locate: The first element of a global tensor, and its strides.
     """
 
@@ -52,6 +53,7 @@ class Expressions:
         self._known: dict[object, Value] = {}
         self._outer: list[dict[object, Value]] = []  # what the enclosing scopes know
         self.changing: set[Tensor] = set()
+        self.innermost: Axis | None = None
         self._volatile: list[object] = []
         self._pinned: dict[Axis, dict[tuple[Value, Expr], Value]] = {}
         self._private: dict[Tensor, Value] = {}
@@ -292,6 +294,12 @@ class Expressions:
             moving, rest = _by_step(position, counter)
             if (first, rest) in pinned:
                 return self._advance(pinned[first, rest], moving, element)
+        if self.innermost is not None and self.innermost in position.varies:
+            moving, rest = _by_step(position - terms.get((), 0), self.innermost)
+            if len(index.terms(rest)) > 1:
+                start = partial(self.address, first, rest, element)
+                first = self.remember((first, rest, "start"), lambda: self.machine.opaque(start()))
+                terms = index.terms(position - rest)
         shared = {m: factor for m, factor in terms.items() if _has_axis(m)}
         pointer = first
         for part in (shared, *({m: factor} for m, factor in terms.items() if m not in shared)):

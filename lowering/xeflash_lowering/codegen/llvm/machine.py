@@ -138,8 +138,12 @@ class Machine(ABC):
     def pair(self, low: Value, high: Value) -> Value:
         return self.builder.pair(low, high)
 
-    def coordinate(self, value: Value) -> Value:
-        """A work-group's place along an axis of the grid."""
+    def free_registers(self) -> None:
+        """Comes before a loop whose sums will need most of them."""
+        return
+
+    def opaque(self, value: Value) -> Value:
+        """The same integer or address, where it helps the back end not to see how it was made."""
         return value
 
     def uniform(self, value: Value) -> Value:

@@ -9,7 +9,7 @@ A mask that is not affine in the axes is tested once in each step, which is skip
 
 from dataclasses import replace
 
-from ...ir import folds, index
+from ...ir import folds
 from ...ir.affine import corner, is_affine, steps_where
 from ...ir.dtypes import I1, I32, INDEX
 from ...ir.expr import ONE, TRUE, Axis, Carried, Expr, Fold, Reduce, Result, Slot

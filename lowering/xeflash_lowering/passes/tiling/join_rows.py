@@ -59,7 +59,9 @@ def _shared_axes(nest: Nest) -> tuple[Axis, Axis] | None:
     for member, position in (free, free[::-1]):
         short = 1 < (index.static(member.extent) or 0) <= _MOST_MEMBERS
         if short and not any(member in x.varies for x in masks):
-            return None if any(_runs_along(x, position, nest) for x in places) else (position, member)
+            return (
+                None if any(_runs_along(x, position, nest) for x in places) else (position, member)
+            )
     return None
 
 

@@ -1,7 +1,7 @@
 """Find the keys of a step that some of a tile's rows can see, under a mask such as a causal one.
 
-    rows  0..31   x x . .
-    rows 32..63   x x x x         each x is 32 rows by 16 keys that are computed
+rows  0..31   x x . .
+rows 32..63   x x x x         each x is 32 rows by 16 keys that are computed
 """
 
 from dataclasses import dataclass
@@ -18,14 +18,8 @@ _GRAIN = 8  # keys: whole words of any operand, and whole blocks of registers
 
 @dataclass(frozen=True)
 class Band:
-    """
-    Attributes:
-        by_strips: Each stretch of the rows has ends of its own.
-    """
-
     span: Span
     rows: Axis
-    by_strips: bool
 
     def ends(self, part: tuple[Axis, ...], place: Expr) -> tuple[Expr, Expr]:
         """The first key and the one after the last, for the rows at `place`, over all of `part`."""

@@ -23,7 +23,6 @@ from ...ir.kernel import (
     Layout,
     Let,
     Prefetch,
-    Span,
     Statement,
     Write,
     accumulates,
@@ -116,7 +115,10 @@ class _Blocker:
                 self.reads[statement.tile] = statement.axes, self._resolved(statement.value)
             elif isinstance(statement, Prefetch):
                 flush()
-                self.loops.requests += (statement,)
+                self.loops.errands += (statement,)
+            elif isinstance(statement, Let) and self._is_errand(statement, body[at + 1 :]):
+                flush()
+                self.loops.errands += (self._job(statement, set()),)
             elif isinstance(statement, Let) and self._defers(statement, body[at + 1 :], carries):
                 self.sources[statement.tile] = self._with_sources(tiles_read([statement]))
                 first, axis = self._first_step(statement)
@@ -195,7 +197,8 @@ class _Blocker:
             return False
         own = self._lanes(statement.axes)
         turned = own is not None and contiguous_axis(value, statement.axes) not in (own, None)
-        if turned and statement.tile in self.reduced:  # a reduction cannot transpose
+        # Neither a reduction can transpose, nor what is done with a block of scores in registers.
+        if turned and (statement.tile in self.reduced or (self.loops.hides and own is self.wide)):
             return False
         for product in self.products.get(statement.tile, []):
             if self.loops.tiled_axis(product):
@@ -218,6 +221,15 @@ class _Blocker:
             elif not all(runs_along(x, lanes) for x in reads) or self._rereads(product, lanes):
                 return False
         return True
+
+    def _is_errand(self, statement: Let, later: Sequence[Statement]) -> bool:
+        """Whether it is a right operand, with nothing but loads between it and a contraction."""
+        if self.wide in (None, *statement.axes) or not self.loops.free_prefetch:
+            return False
+        working = (x for x in later if not isinstance(x, Prefetch) and not _is_load(x))
+        first = next(working, None)
+        follows = isinstance(first, Let) and self._is_product(first)
+        return follows and statement.tile in self.products and _is_load(statement)
 
     def _packed_along(self, operand: Let) -> Axis | None:
         """A matrix unit takes its right operand with the summed axis innermost."""
@@ -273,7 +285,10 @@ class _Blocker:
         buffer = self._buffer(statement.tile, axes, lanes, statement.value, spare)
         if isinstance(value, Reduce) and lanes is None:
             full = index.fixed(value.axis.extent) % self.loops.width == 0
-            lanes = value.axis if full and value.axis not in self.loops.counts else None
+            computed = any(tensor.space == "private" for tensor in tensors_read(value))
+            lanes = (
+                value.axis if full and not (computed and value.axis in self.loops.counts) else None
+            )
         return _job(buffer, value, lanes)
 
     def _product(self, statement: Let, spare: set[Tensor]) -> tuple[Job, Axis]:
@@ -349,21 +364,18 @@ class _Blocker:
             outer, stepping=outer.stepping if loop.counter.extent is ONE else loop.counter
         )
         if loop.span is not None:
-            self.loops.trim(loop.span.axis, self._resolved(loop.span.count))
-            self.loops.follow(self._band(loop, loop.span.map(self._resolved)))
+            span = loop.span.map(self._resolved)
+            self.loops.hides |= any(carry.role == "reference" for carry in loop.carries)
+            self.loops.band = None
+            self.loops.trim(span.axis, span.count)
+            if self.wide is not None and span.band is not TRUE:
+                self.loops.follow(Band(span, self.wide))
         body = self.block(loop.body, loop.carries, {carry.tile for carry in loop.carries})
         self.loops = outer
         for carry in loop.carries:
             self._place(carry.result, carry.axes, self.buffers[carry.tile])
         following = loop.following and self._resolved(loop.following)
         return [*result, For(loop.counter, start, stop, tuple(body), following=following)]
-
-    def _band(self, loop: For, span: Span) -> Band | None:
-        """Only a softmax goes by strips, since its other steps, which have no band, are steady."""
-        if self.wide is None or span.band is TRUE:
-            return None
-        by_strips = any(carry.role == "reference" for carry in loop.carries)
-        return Band(span, self.wide, by_strips)
 
     def _copies_back(self, carries: Sequence[Carry]) -> list[Job]:
         """Jobs that give all the carried buffers their next values, as if at once."""
@@ -385,6 +397,10 @@ class _Blocker:
             jobs.append(_job(holding, pending[buffer], buffer.lanes))
             pending[buffer] = holding.ref
         return jobs
+
+
+def _is_load(statement: Statement) -> bool:
+    return isinstance(statement, Let) and len(statement.axes) == 2 and is_loaded(statement.value)
 
 
 def _job(buffer: Buffer, value: Expr, lanes: Axis | None) -> Job:

@@ -13,13 +13,15 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from ...ir import index
-from ...ir.expr import ZERO, Axis, Expr, Load, Reduce, Tensor
-from ...ir.kernel import Layout, Let, Statement, Write, let
+from ...ir.expr import ZERO, Axis, Expr, Load, Reduce, Tensor, as_index
+from ...ir.kernel import For, Layout, Let, Statement, Write, let, when
 from ...ir.patterns import tensors_read
 from ...ir.program import Store
 from ...ir.rewrite import Substitution, rewriter, substitute
 from ...ir.scalar import identity, op
 from .loops import Job, Loops, Place
+
+MOST_ROWS = 16  # in a block
 
 
 @dataclass(frozen=True)
@@ -28,12 +30,16 @@ class Epilogue:
     Attributes:
         packing: How many points of the product's other axis make one of the users'.
         totals: Where each user that reduces keeps its total so far.
+        waiting: Holds a block whose users run during the next.
+        width: Lanes in a register.
     """
 
     product: Job
     users: Sequence[Job]
     packing: int
     totals: dict[Job, Tensor]
+    waiting: Tensor
+    width: int
 
     @classmethod
     def of(cls, loops: Loops, product: Job, users: Sequence[Job]) -> Self | None:
@@ -41,16 +47,17 @@ class Epilogue:
         other, first = product.other, users[0]
         if other is None or first.lanes is not product.lanes:
             return None
-        in_pairs = first.other is loops.words.get((other, 2)) and other not in loops.counts
-        in_pairs = in_pairs and not loops.band
-        if not (first.other is other or (in_pairs and first.other)) or first.reduces_lanes:
+        packing = loops.packing(other, first.other)
+        if packing not in (1, 2) or first.reduces_lanes:
             return None
         private = all(job.store.tensor.space == "private" for job in users)
         reads = product.store.tensor in tensors_read(*(job.store.value for job in users))
         if loops.crosswise(first) or not (private and reads):
             return None
         totals = {job: replace(job.store.tensor) for job in users if job.reduction is not None}
-        return cls(product, tuple(users), 1 if first.other is other else 2, totals)
+        shape = (as_index(MOST_ROWS), as_index(loops.stretch))
+        waiting = replace(product.store.tensor, shape=shape)
+        return cls(product, tuple(users), packing, totals, waiting, loops.width)
 
     def around(
         self, blocks: list[Statement], across: tuple[Axis, ...], place: Place
@@ -65,6 +72,39 @@ class Epilogue:
             for body, each in zip((before, after), ends, strict=True):
                 body.append(Write(across, each.map(Substitution(place)), Layout(across[0])))
         return [*before, *blocks, *after]
+
+    def lagging(self, write: Write, place: Place) -> tuple[list[Statement], Write]:
+        """The users of the block before, a register at a time, and what replaces `write`."""
+        (down, across), other = write.axes, self.product.other
+        assert other is not None
+        before = place[other] - down - down.extent
+        pieces: list[Statement] = [
+            when("later", before >= 0, self._piece(before, as_index(row), across, lane, place))
+            for row in range(0, index.fixed(down.extent), self.packing)
+            for lane in map(as_index, range(0, index.fixed(across.extent), self.width))
+        ]
+        return pieces, replace(write, store=Store(self.waiting, write.axes, write.store.value))
+
+    def last(self, height: int, across: Axis, place: Place) -> For:
+        """The users of the last block, which `lagging` leaves waiting."""
+        assert self.product.other is not None
+        word = Axis("word", height // self.packing)
+        register = Axis("register", index.ceil_divide(across.extent, self.width))
+        start, row = self.product.other.extent - height, word * self.packing
+        piece = self._piece(start, row, across, register * self.width, place)
+        return For(word, ZERO, word.extent, (For(register, ZERO, register.extent, tuple(piece)),))
+
+    def _piece(
+        self, start: Expr, row: Expr, across: Axis, lane: Expr, place: Place
+    ) -> list[Statement]:
+        """For one word of rows and one register of lanes, in the waiting block."""
+        lanes, other = self.product.lanes, self.product.other
+        assert lanes is not None and other is not None
+        down, own = Axis(other.name, self.packing), Axis(across.name, self.width)
+        place = {lanes: place[lanes] - across + lane + own, other: start + row + down}
+        store = replace(self.product.store, value=self.waiting[row + down, lane + own])
+        store = store.map(Substitution(place))
+        return self.after(Write((down, own), store, Layout(own)), place)
 
     def after(self, write: Write, place: Place) -> list[Statement]:
         """In the place of `write`, which stores one block of the product."""

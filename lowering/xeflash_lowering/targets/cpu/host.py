@@ -147,14 +147,24 @@ class HostMachine(VectorMachine):
     def group(self) -> Value:
         return self.function.args[1]
 
-    def coordinate(self, value: Value) -> Value:
-        """LLVM will not step an address by additions if it sees a division in where it starts."""
+    def opaque(self, value: Value) -> Value:
+        """LLVM will not step an address by additions if it sees a division in where it starts.
+
+        And where it sees a long sum there, it spends most of its time on ways to regroup that.
+        """
         return self._hidden(value, "r")
+
+    def free_registers(self) -> None:
+        """LLVM may otherwise keep constants in them throughout, and spill the sums instead."""
+        if "sse2" in self.target.extensions:
+            every = ",".join(f"~{{xmm{n}}}" for n in range(self.target.registers))
+            self.builder.asm(ir.FunctionType(VOID, []), "", every, [], side_effect=True)
 
     def _hidden(self, value: Value, register: str) -> Value:
         """The same value, through an empty piece of assembly that LLVM cannot see into."""
         type_ = ir.FunctionType(value.type, [value.type])
-        return self.builder.asm(type_, "", f"={register},0", [value], side_effect=False)
+        empty = ir.InlineAsm(type_, "", f"={register},0")
+        return self.builder.call(empty, [value], attrs=("readnone", "nounwind"))
 
     def library(self, name: str, *operands: Value) -> Value:
         builder = self.builder

@@ -16,6 +16,7 @@ from ...ir.semantics import WORDS
 from .bands import Band
 from .buffers import is_loaded, reads_in, runs_along
 
+MOST_ROWS_THAT_WAIT = 4  # with more, a block has enough to do while its operand arrives
 Place = dict[Axis, Expr]
 Words = dict[tuple[Axis, int], Axis]  # the axis whose points are so many of another's each
 
@@ -52,6 +53,8 @@ class Loops:
         counts: How much of each trimmed axis matters in the current step.
         starts: Where that begins, if not at the first point.
         band: What trims those further, for each stretch of rows.
+        hides: The step is a softmax's, which gives no weight to the points that do not matter.
+        free_prefetch: A prefetch is one instruction. Under OpenCL, it halves a contraction's speed.
         lookahead: A vector load from global memory asks for what it will load so many steps on.
         stepping: The counter of those steps.
         lookups: What each number is that comes from a table, such as a step's page.
@@ -64,6 +67,8 @@ class Loops:
     starts: dict[Axis, Expr] = field(default_factory=dict)
     band: Band | None = None
     words: Words = field(default_factory=dict)
+    hides: bool = False
+    free_prefetch: bool = False
     lookahead: int = 0
     stepping: Axis | None = None
     lookups: dict[Load, Expr] = field(default_factory=dict)
@@ -79,10 +84,15 @@ class Loops:
         counts = self.counts | counts
         self.counts = {a: n for a, n in counts.items() if n is not a.extent or a in self.starts}
 
-    def follow(self, band: Band | None) -> None:
-        self.band = band if band and band.by_strips else None
-        if band:
-            self.trim(band.span.axis, band.span.count, band.ends((band.rows,), band.rows)[0])
+    def packing(self, axis: Axis | None, word: Axis | None) -> int | None:
+        """How many points of `axis` make one of `word`, if that is the same axis or its words'."""
+        found = (n for (source, n), each in self.words.items() if source is axis and each is word)
+        return 1 if word is axis and axis is not None else next(found, None)
+
+    def follow(self, band: Band) -> None:
+        """Only a softmax goes a stretch at a time, since its steady steps have no band."""
+        self.band = band if self.hides else None
+        self.trim(band.span.axis, band.span.count, band.ends((band.rows,), band.rows)[0])
 
     def within(self, part: tuple[Axis, ...], place: Place) -> Self:
         """For one stretch of lanes. All the loops of a step must cut the rows into the same."""
@@ -105,10 +115,16 @@ class Loops:
 
     def ahead(self, axes: tuple[Axis, ...], value: Expr, layout: Layout) -> list[Statement]:
         """Beside the loads, so that memory is busy all the time and not in bursts."""
+        return self.requests(axes, value, layout, self.lookahead) if self.lookahead else []
+
+    def requests(
+        self, axes: tuple[Axis, ...], value: Expr, layout: Layout, steps: Expr | int
+    ) -> list[Statement]:
+        """For what `value` will load so many steps on."""
         step, requests = self.stepping, list[Statement]()
-        if step is None or not self.lookahead:
+        if step is None:
             return requests
-        inlined, later = replacer(self.lookups), Substitution({step: step + self.lookahead})
+        inlined, later = replacer(self.lookups), Substitution({step: step + steps})
         for read in (side_by_side(x) or x for x in reads_in(value)):
             if not isinstance(read, Load) or read.tensor.space != "global":
                 continue
@@ -119,6 +135,18 @@ class Loops:
                 spanned = tuple(axis for axis in axes if axis in wanted.varies)
                 requests.append(Prefetch(spanned, wanted, layout))
         return requests
+
+    def in_order(
+        self, operand: Expr, rows: Axis, columns: Axis, size: int, number: Expr, *each: Axis
+    ) -> list[Statement]:
+        """Asks for the piece of that `number` in a later step, counting along the operand's rows.
+
+        Memory serves requests in that order faster than in the order of the blocks' loads.
+        """
+        piece = Axis(columns.name, min(size, index.fixed(columns.extent)))
+        pieces = index.ceil_divide(columns.extent, size)
+        place = {rows: number // pieces, columns: number % pieces * size + piece}
+        return self.ahead((*each, piece), substitute(operand, place), Layout(piece))
 
     def trimmed(self, axis: Axis) -> Axis:
         """An axis that ends with the points that matter, which makes their masks true."""
@@ -136,9 +164,11 @@ class Loops:
             return list(body((), {}))
         whole, result = index.fixed(axis.extent), list[Statement]()
         count = self.counts.get(axis, axis.extent)
-        if count is not axis.extent and not exact:
-            count = index.ceil_divide(count, size) * size if whole % size == 0 else axis.extent
-        start = self.starts.get(axis, ZERO) if exact else ZERO
+        start = self.starts.get(axis, ZERO)
+        if not exact and whole % size == 0:
+            start, count = start // size * size, index.ceil_divide(count, size) * size
+        elif not exact:
+            start, count = ZERO, axis.extent
         while index.static(left := count - start) != 0:
             step = min(size, index.static(left) or size)
             counter, inner = Axis(f"{axis.name}_block", left // step), Axis(axis.name, step)
@@ -245,15 +275,11 @@ class Loops:
             lets = {x: let("square", axes, at(x), along_first(down)) for x in self.crosswise(job)}
             turned = replacer({each.value: each.ref for each in lets.values()})
             store = job.store.map(at)
-            return [
-                *(
-                    x
-                    for each in lets.values()
-                    for x in self.ahead(axes, each.value, along_first(down))
-                ),
-                *lets.values(),
-                Write(axes, replace(store, value=turned(store.value)), along_first(across)),
-            ]
+            write = Write(axes, replace(store, value=turned(store.value)), along_first(across))
+            asking = (
+                x for y in lets.values() for x in self.ahead(axes, y.value, along_first(down))
+            )
+            return [*asking, *lets.values(), write]
 
         return self.blocks(
             job.lanes,

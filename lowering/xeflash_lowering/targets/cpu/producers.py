@@ -13,6 +13,7 @@ from dataclasses import replace
 from functools import partial, reduce
 
 from ...ir import index
+from ...ir.dtypes import I32
 from ...ir.expr import Expr, Load, Reduce
 from ...ir.kernel import (
     Kernel,
@@ -25,7 +26,7 @@ from ...ir.kernel import (
     tiles_read,
 )
 from ...ir.rewrite import find, replacer, substitute
-from ...ir.scalar import op, operands
+from ...ir.scalar import cast, const, op, operands
 from ...ir.semantics import WORDS
 from .loops import Words
 
@@ -33,40 +34,54 @@ from .loops import Words
 def produce_words(kernel: Kernel, words: Words) -> Kernel:
     body = kernel.body
     for each in statements(kernel.body):
-        if isinstance(each, Let) and operands(each.value, *WORDS) and kernel.rows in each.axes:
+        if isinstance(each, Let) and _word_and_mask(each.value)[0] and kernel.rows in each.axes:
             body = rewrite_statements(body, _split(each, body, words).get)
     return replace(kernel, body=body)
+
+
+def _word_and_mask(x: Expr) -> tuple[Expr | None, Expr]:
+    word, mask = operands(x, "and") or (x, const(-1, I32))
+    return word if operands(word, *WORDS) else None, mask
 
 
 def _split(
     packed: Let, body: Sequence[Statement], words: Words
 ) -> dict[Statement, list[Statement]]:
     """What to put in the place of each statement that changes."""
-    every, read = list(statements(body)), tiles_read([packed])
+    every, read = list(statements(body)), {x for x in tiles_read([packed]) if x.shape}
     source = next((x for x in every if isinstance(x, Let) and {x.tile} == read), None)
     if source is None or len(source.axes) != 2 or find(Reduce, source.value):
         return {}
-    axis, count = source.axes[1], len(packed.value.children)
+    whole, kept = _word_and_mask(packed.value)
+    assert whole is not None
+    axis, count = source.axes[1], len(whole.children)
     word = words.get((axis, count))
     if word is None or packed.axes != (source.axes[0], word) or index.fixed(axis.extent) % count:
         return {}
-    if not packed.value.free <= {*packed.axes}:
+    if not whole.free <= {*packed.axes} or (kept.free and source.tile.dtype.bits != 32):
         return {}
 
     def at(x: Expr, place: int) -> Expr:
         return substitute(x, {axis: count * word + place})
 
-    parts = [let("part", packed.axes, at(source.value, n)) for n in range(count)]
+    def part_at(place: int) -> Let:
+        """Past the last point that matters, it is computed from what nobody wrote."""
+        value, ones = at(source.value, place), 0 - (op("shru", kept, 32 // count * place) & 1)
+        if place and kept.free:
+            value = cast(cast(value, I32, "bitcast") & ones, value.dtype, "bitcast")
+        return let("part", packed.axes, value)
+
+    parts = [part_at(n) for n in range(count)]
     reread = replacer({at(source.ref, n): part.ref for n, part in enumerate(parts)})
     changes: dict[Statement, list[Statement]] = {
-        source: [*parts, replace(packed, value=reread(packed.value))],
+        source: [*parts, replace(packed, value=reread(whole))],
         packed: [],
     }
     for each in every:
         if each is packed or all(x.tensor is not source.tile for x in find(Load, *exprs_of(each))):
             continue
         match each:
-            case Let(value=Reduce(kind=kind, body=term) as total) if (
+            case Let(value=Reduce(kind="add" as kind, body=term) as total) if (
                 total.axis is axis and term is source.ref
             ):
                 every_part = reduce(partial(op, kind), list[Expr](part.ref for part in parts))

@@ -22,10 +22,10 @@ from ..base import Target
 from .blocking import block_registers
 from .contiguity import assume_contiguous
 from .edges import stored_counts
+from .errands import add_errands
 from .machine import SpirvCpuMachine
 from .producers import produce_words
 from .products import ProductLoops
-from .requests import add_requests
 from .reuse import reuse_buffers
 from .streaming import StreamingLoops
 from .words import pack_operands
@@ -102,12 +102,14 @@ class Cpu(Target):
         if nest.size(nest.rows) <= self.lanes // 2:
             return self._few_rows_schedule(nest)
         if nest.chained or nest.size(nest.columns) < self.lanes:
+            rows = self._rows(nest.size(nest.rows))
+            in_sixes = self._loops().narrow or rows == 3 * self.lanes  # the keys in a block
             return VectorSchedule(
-                rows=self._rows(nest.size(nest.rows)),
+                rows=rows,
                 peels_rows=self._peeled(nest.size(nest.rows)),
                 columns=even_tile(nest.size(nest.columns), 256, 1),
-                # Short steps waste less at the edge of a band, and lie within a page of a cache.
-                keys=64 if nest.banded or nest.gathers else 96 if self._loops().narrow else 128,
+                # Short steps lie within a page of a cache, and leave less to the masked step.
+                keys=64 if nest.gathers else 96 if in_sixes else 64 if nest.banded else 128,
                 depth=256,
                 chunk=96,
                 multiple=1,
@@ -190,12 +192,14 @@ class Cpu(Target):
         )
 
     def _rows(self, extent: int) -> int:
-        """A whole stretch of lanes, or a register less where that saves enough padding."""
+        """A whole stretch of lanes, or as little as half where that saves enough padding."""
         most = self._loops().stretch
         if self._loops().narrow and extent >= 32 * most:
             return 2 * most  # Two stretches share the fetching and converting of keys and values.
-        tiles = (even_tile(extent, each, self.lanes) for each in (most, most - self.lanes))
-        return min(tiles, key=lambda tile: round_up(extent, tile) * (1 + 0.5 * self.lanes / tile))
+        tiles = (
+            even_tile(extent, each, self.lanes) for each in (most, most - self.lanes, most // 2)
+        )
+        return min(tiles, key=lambda tile: round_up(extent, tile) * (1 + 0.3 * self.lanes / tile))
 
     def _peeled(self, extent: int) -> int:
         """The rows in a tile, if a few past the last whole one would waste much of the time."""
@@ -242,7 +246,7 @@ class Cpu(Target):
         if schedule.streams:
             loops = StreamingLoops(loops.width, loops.accumulators)
         if schedule.rows_along_lanes and not schedule.transposed and loops.free_prefetch:
-            kernel = add_requests(kernel)
+            kernel = add_errands(kernel)
         if schedule.packs:
             kernel = pack_operands(kernel, self.units, loops.words, not schedule.rows_along_lanes)
         if schedule.rows_along_lanes:
