@@ -65,13 +65,6 @@ def _following(loop: For) -> list[Statement] | None:
         return None
 
     sums = {c: replace(c, result=replace(c.result)) for c in loop.carries if c.role == "sum"}
-    if "z" in __import__("os").environ.get("H", ""):
-        from ...ir.scalar import select
-
-        sums = {
-            c: replace(n, init=select(cast(cast(c.axes[0], I32), F32) < 16, const(0, F32), 1))
-            for c, n in sums.items()
-        }
     loop = replace(loop, carries=tuple(sums.get(c, c) for c in loop.carries))
     after = (Let(c.result, c.axes, new.result[c.axes] * level) for c, new in sums.items())
     fused, followed = rewriter(changed), replacer(values)
