@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from . import semantics
-from .dtypes import BF16, F32, I1, I32, INDEX
+from .dtypes import BF16, F32, I1, I8, I32, INDEX
 from .expr import ONE, Axis, Carried, Const, Expr, Fold, Load, Op, Reduce, Size, Symbol, Tensor
 from .index import product, static
 from .kernel import For, Kernel, Let, Module, Prefetch, Statement, Write, contraction
@@ -22,6 +22,15 @@ from .program import (
     results_of,
 )
 from .rewrite import find, walk
+
+# The types of each packed operation's operands, and then of its result.
+_PACKED = {
+    "pair": (BF16, BF16, I32),
+    "quad": (I8, I8, I8, I8, I32),
+    "dot2": (I32, I32, F32, F32),
+    "dot4us": (I32, I32, I32, I32),
+    "dot4su": (I32, I32, I32, I32),
+}
 
 
 class InvalidIR(AssertionError):
@@ -140,8 +149,7 @@ def _op(node: Op) -> None:
         _require(name != "bitcast" or operands[0].dtype.bits == node.dtype.bits, "bad", node)
         return
     if name in semantics.PACKED:
-        wanted = (BF16, BF16, I32) if name == "pair" else (I32, I32, F32, F32)
-        _require((*(x.dtype for x in operands), node.dtype) == wanted, "types in", node)
+        _require((*(x.dtype for x in operands), node.dtype) == _PACKED[name], "types in", node)
         return
     _require(name in semantics.OPERATIONS, "unknown operation", name)
     count = getattr(semantics.OPERATIONS[name], "nin", len(operands))

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from xeflash_lowering.ir.dtypes import F16, F32
+from xeflash_lowering.ir.dtypes import BF16, F16, F32, I8, I32
 from xeflash_lowering.ir.expr import (
     ONE,
     TRUE,
@@ -106,3 +106,23 @@ def test_private_memory_needs_no_definition():
 def test_broken_kernels_are_caught(body, message):
     with pytest.raises(InvalidIR, match=message):
         verify_module(module(*body))
+
+
+@pytest.mark.parametrize(
+    ("name", "operands", "result"),
+    [
+        ("pair", [BF16] * 2, I32),
+        ("quad", [I8] * 4, I32),
+        ("dot2", [I32, I32, F32], F32),
+        ("dot4us", [I32] * 3, I32),
+        ("dot4su", [I32] * 3, I32),
+    ],
+)
+def test_each_packed_operation_has_its_own_types(name, operands, result):
+    def check(dtypes):
+        value = Op(name, [const(1, dtype) for dtype in dtypes], result)
+        verify_module(module(Let(replace(tile, dtype=result), (i,), value)))
+
+    check(operands)
+    with pytest.raises(InvalidIR, match="types in"):
+        check([F16, *operands[1:]])
