@@ -123,9 +123,9 @@ class Tile(_Tiling):
     result: int = 0
 
     def __call__(self, function: Function) -> Function:
-        if not 0 <= self.result < len(function.outputs):
+        if not 0 <= self.result < len(function.visible_outputs):
             raise CompileError(f"@{function.name} has no result {self.result}", function.location)
-        tensor, body = function.outputs[self.result], function.body
+        tensor, body = function.visible_outputs[self.result], function.body
         root = next((op for op in body if tensor in results_of(op)), None)
         if root is None or not is_tileable(root):
             raise CompileError(

@@ -2,6 +2,7 @@ import pytest
 
 from mlir_tools import example, opt, transformed
 from xeflash_lowering.errors import CompileError
+from xeflash_lowering.printer import print_function
 from xeflash_lowering.reader import read
 
 IN_MEMORY = """
@@ -74,3 +75,15 @@ def test_an_argument_cannot_be_tiled():
     text = "func.func @f(%x: tensor<4xf32>) -> tensor<4xf32> { return %x : tensor<4xf32> }"
     with pytest.raises(CompileError, match="no linalg operation or reshape gives it"):
         transformed(read(text), "tile{sizes=2}")
+
+
+def test_an_assertion_does_not_count_as_a_result():
+    function = read("""
+    func.func @f(%x: memref<8xf32>, %y: memref<8xf32>, %ok: i1) {
+      cf.assert %ok, "not ok"
+      linalg.exp ins(%x : memref<8xf32>) outs(%y : memref<8xf32>)
+      return
+    }""")
+    assert "scf.for" in print_function(transformed(function, "tile{sizes=2}"))
+    with pytest.raises(CompileError, match="has no result 1"):
+        transformed(function, "tile{sizes=2 result=1}")
