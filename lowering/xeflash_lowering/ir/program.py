@@ -123,6 +123,11 @@ class Window:
     strides: tuple[Expr, ...]
     dropped: frozenset[int] = frozenset()
 
+    @property
+    def shape(self) -> tuple[Expr, ...]:
+        """That of the part."""
+        return tuple(size for d, size in enumerate(self.sizes) if d not in self.dropped)
+
 
 @dataclass(frozen=True, eq=False)
 class Slice(_Located):
@@ -249,6 +254,11 @@ def axes_for(shape: Iterable[Expr]) -> tuple[Axis, ...]:
     return tuple(Axis(f"d{position}", extent) for position, extent in enumerate(shape))
 
 
+def point_of(axes: Iterable[Axis]) -> tuple[Expr, ...]:
+    """An index for each axis: the axis itself, or zero if that is its only value."""
+    return tuple(ZERO if axis.extent is ONE else axis for axis in axes)
+
+
 def define(
     result: Tensor,
     element: Callable[..., Expr],
@@ -257,5 +267,9 @@ def define(
 ) -> Compute:
     """The operation `result[i, j, ...] = element(i, j, ...)`."""
     axes = axes_for(result.shape)
-    value = element(*(ZERO if axis.extent is ONE else axis for axis in axes))
+    value = element(*point_of(axes))
     return Compute(axes, (Store(result, axes, value, outs=outs),), location=location)
+
+
+def define_copy(result: Tensor, source: Tensor, location: Location | None = None) -> Compute:
+    return define(result, lambda *at: source[at], location)

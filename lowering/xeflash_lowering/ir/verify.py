@@ -191,8 +191,8 @@ def _window(window: Window, whole: Tensor, part: Tensor, scope: _Scope) -> None:
         _require(len(exprs) == len(whole.shape), "the window's rank is not that of", whole)
         scope.indices(*exprs)
     _require(all(window.sizes[d] is ONE for d in window.dropped), "a dropped size is not 1")
-    kept = [size for d, size in enumerate(window.sizes) if d not in window.dropped]
-    _require(part.dtype is whole.dtype and _same_shape(kept, part.shape), part, "is not", kept)
+    fits = part.dtype is whole.dtype and _same_shape(window.shape, part.shape)
+    _require(fits, part, "is not", window.shape)
 
 
 def _store(store: Store, scope: _Scope) -> None:

@@ -26,7 +26,7 @@ class Box:
 
     @property
     def sizes(self) -> list[Expr]:
-        return [n for d, n in enumerate(self.window.sizes) if d not in self.window.dropped]
+        return list(self.window.shape)
 
 
 def strided(indices: Sequence[Expr], axes: Collection[Axis]) -> Box | None:

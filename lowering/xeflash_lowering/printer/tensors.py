@@ -340,5 +340,4 @@ def _is_worth_a_tensor(x: Expr) -> bool:
 
 
 def part_type(whole: Value, window: Window) -> Type:
-    kept = (size for d, size in enumerate(window.sizes) if d not in window.dropped)
-    return shaped(whole.type.kind, whole.type.dtype, kept)
+    return shaped(whole.type.kind, whole.type.dtype, window.shape)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..errors import CompileError
-from ..ir.expr import ONE, TRUE, ZERO, Expr, Tensor
+from ..ir.expr import TRUE, Expr, Tensor
 from ..ir.index import nonnegative
 from ..ir.program import (
     Compute,
@@ -15,6 +15,7 @@ from ..ir.program import (
     Store,
     Window,
     axes_for,
+    point_of,
     results_of,
 )
 from ..ir.scalar import all_of, equal
@@ -77,7 +78,7 @@ def reshape(builder: Builder, source: Tensor, shape: Sequence[Expr]) -> Tensor:
 
 
 def extract(builder: Builder, source: Tensor, window: Window) -> Tensor:
-    shape = part_shape(window)
+    shape = window.shape
     if not stays_inside(builder, window, source.shape):
         return builder.define(
             source.dtype, shape, lambda *at: bounded_load(source, position_of(window, at))
@@ -88,7 +89,7 @@ def extract(builder: Builder, source: Tensor, window: Window) -> Tensor:
 
 
 def insert(builder: Builder, source: Tensor, into: Tensor, window: Window) -> Tensor:
-    builder.same_shape(source.shape, part_shape(window))
+    builder.same_shape(source.shape, window.shape)
     if source.dtype is not into.dtype:
         raise CompileError(f"cannot insert {source.dtype} into a tensor of {into.dtype}")
     if stays_inside(builder, window, into.shape):
@@ -115,16 +116,12 @@ def update_in_place(builder: Builder, body: list[Operation], old: Tensor, new: T
     while chain:
         part, window = chain.pop()
         result, axes = replace(new) if chain else new, axes_for(part.shape)
-        point = tuple(ZERO if axis.extent is ONE else axis for axis in axes)
+        point = point_of(axes)
         at = tuple(position_of(window, point))
         store = Store(result, at, part[point], within(at, old.shape), onto=tensor)
         updates.append(Compute(axes, (store,), location=body[position].location))
         tensor = result
     body[position : position + 1] = updates
-
-
-def part_shape(window: Window) -> tuple[Expr, ...]:
-    return tuple(size for d, size in enumerate(window.sizes) if d not in window.dropped)
 
 
 def stays_inside(builder: Builder, window: Window, shape: Sequence[Expr]) -> bool:

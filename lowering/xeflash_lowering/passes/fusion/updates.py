@@ -10,7 +10,7 @@ from collections import Counter
 from dataclasses import replace
 
 from ...ir.expr import Tensor
-from ...ir.program import Compute, Function, Operation, define
+from ...ir.program import Compute, Function, Operation, define_copy
 from ...ir.uses import reads
 
 Updates = dict[Tensor, list[Compute]]  # what is stored onto each tensor once it is defined
@@ -28,13 +28,9 @@ def split_updates(function: Function) -> tuple[Function, Updates]:
             if origin in updates and uses[origin] == 1:
                 origin, steps = origins[origin], [*updates.pop(origin), operation]
             origins[result], updates[result] = origin, [_onto(result, step) for step in steps]
-            operation = _copy(origin, result, operation)
+            operation = define_copy(result, origin, operation.location)
         body.append(operation)
     return replace(function, body=tuple(body)), updates
-
-
-def _copy(source: Tensor, result: Tensor, update: Compute) -> Compute:
-    return define(result, lambda *at: source[at], update.location)
 
 
 def _onto(tensor: Tensor, update: Compute) -> Compute:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ...ir.expr import Load, Reduce, Tensor
 from ...ir.patterns import tensors_read
-from ...ir.program import Compute, Function, define, results_of
+from ...ir.program import Compute, Function, define_copy, results_of
 from ...ir.rewrite import find
 
 
@@ -65,4 +65,4 @@ def _reads_elsewhere(writer: Compute, old: Tensor) -> bool:
 
 
 def _copy(tensor: Tensor) -> Compute:
-    return define(replace(tensor), lambda *indices: tensor[indices])
+    return define_copy(replace(tensor), tensor)

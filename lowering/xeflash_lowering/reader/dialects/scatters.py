@@ -13,7 +13,7 @@ from ...ir.dtypes import INDEX
 from ...ir.expr import ONE, ZERO, Axis, Carried, Expr, Slot, Tensor
 from ...ir.index import product
 from ...ir.patterns import typical
-from ...ir.program import Compute, Store, axes_for
+from ...ir.program import Compute, Store, axes_for, point_of
 from ...ir.scalar import all_of, cast, equal, load, select
 from ...ir.windows import bounded_load, within
 from ..access import assign, tensor_of
@@ -79,7 +79,7 @@ class _Scatter:
 def _scatter(builder: Builder, node: Node) -> list[Tensor]:
     scatter, unique = _Scatter(builder, node), node.get("unique_indices", int, True)
     original, axes = scatter.original, axes_for(scatter.updates.shape)
-    point = [ZERO if axis.extent is ONE else axis for axis in axes]
+    point = point_of(axes)
     position = scatter.position(point)
     inside = within(position, original.shape)
     builder.fail_if(any_point(axes, ~inside), f"an index of {node.name} is out of bounds")
@@ -88,7 +88,7 @@ def _scatter(builder: Builder, node: Node) -> list[Tensor]:
     if builder.in_loop or not (unique or is_smaller):
         result = builder.define(original.dtype, original.shape, lambda *at: scatter.final(at))
     else:
-        value = scatter.combine(scatter.updates[tuple(point)], load(original, position, inside))
+        value = scatter.combine(scatter.updates[point], load(original, position, inside))
         if not unique:
             value, inside = scatter.final(position), inside & scatter.is_last(point[0], position)
         result = builder.new(original.dtype, original.shape)

@@ -8,7 +8,7 @@ from ...ir.expr import ZERO, Expr, Tensor, as_index
 from ...ir.index import product, static
 from ...ir.program import Window
 from ...ir.scalar import cast, equal
-from ..access import extract, insert, part_shape, reshape, stays_inside, tensor_of
+from ..access import extract, insert, reshape, stays_inside, tensor_of
 from ..builder import Builder, Meaning, converts
 from ..text.syntax import Node, Type, Value
 from ..views import View
@@ -114,7 +114,7 @@ def _slice(builder: Builder, node: Node) -> Meaning:
     if isinstance(source, Tensor):
         return extract(builder, source, window)
     stays_inside(builder, window, source.shape)
-    return View(source.origin, source.dtype, part_shape(window), source, window)
+    return View(source.origin, source.dtype, window.shape, source, window)
 
 
 @converts("tensor.insert_slice")

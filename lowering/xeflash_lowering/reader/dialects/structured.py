@@ -8,7 +8,7 @@ from xdsl.ir.affine import AffineMap
 from ...errors import CompileError
 from ...ir.dtypes import I1
 from ...ir.expr import FALSE, ONE, ZERO, Axis, Carried, Const, Expr, Slot, Tensor, as_index
-from ...ir.program import Compute, Store, axes_for
+from ...ir.program import Compute, Store, axes_for, point_of
 from ...ir.rewrite import substitute
 from ...ir.scalar import equal
 from ...ir.windows import bounded_load, within
@@ -64,7 +64,7 @@ def loop_nest(
         raise CompileError(f"{builder.node.name} needs an `outs`, and a map for each operand")
     shapes = [() if isinstance(x, Expr) else x.shape for x in (*inputs, *inits)]
     axes = axes_for(_extents(builder, shapes, maps, names))
-    point = [ZERO if axis.extent is ONE else axis for axis in axes]
+    point = point_of(axes)
     elements = [
         x if isinstance(x, Expr) else _element(x, affine_map, point, name)
         for x, affine_map, name in zip(inputs, maps, names, strict=False)

@@ -6,10 +6,10 @@ from xdsl.ir.affine import AffineMap
 
 from ...errors import CompileError
 from ...ir.dtypes import I1, INDEX
-from ...ir.expr import ONE, TRUE, ZERO, Axis, Expr, Tensor, as_index
+from ...ir.expr import ONE, TRUE, Axis, Expr, Tensor, as_index
 from ...ir.folds import scan
 from ...ir.index import product
-from ...ir.program import Window
+from ...ir.program import Window, point_of
 from ...ir.reshapes import reshaped
 from ...ir.scalar import cast, const, equal, load, select
 from ...ir.windows import bounded_load, locate, within
@@ -182,7 +182,7 @@ def _gather(builder: Builder, node: Node) -> Tensor:
 def _scatter(builder: Builder, node: Node) -> list[Tensor]:
     access = _Indirect(builder, node)
     lane = Axis("lane", product(access.values.shape))
-    at = reshaped([ZERO if lane.extent is ONE else lane], [lane.extent], access.values.shape)
+    at = reshaped(point_of([lane]), [lane.extent], access.values.shape)
     (position, active), value = access.lane(at), access.values[tuple(at)]
 
     def element(index: Expr) -> Expr:

@@ -12,7 +12,17 @@ from ....ir.dtypes import I1
 from ....ir.expr import ONE, TRUE, ZERO, Axis, Carried, Expr, Load, Reduce, Slot, Tensor, as_index
 from ....ir.index import nonnegative, static
 from ....ir.patterns import zero_unless
-from ....ir.program import Compute, Insert, Loop, Operation, Reshape, Slice, Softmax, axes_for
+from ....ir.program import (
+    Compute,
+    Insert,
+    Loop,
+    Operation,
+    Reshape,
+    Slice,
+    Softmax,
+    axes_for,
+    point_of,
+)
 from ....ir.rewrite import substitute
 from ....ir.scalar import all_of, load, op, operands, select
 from ....ir.windows import overlay, within
@@ -42,7 +52,7 @@ class Formula:
 
 
 def any_point(tensor: Tensor) -> tuple[Expr, ...]:
-    return tuple(ZERO if axis.extent is ONE else axis for axis in axes_for(tensor.shape))
+    return point_of(axes_for(tensor.shape))
 
 
 class Region:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 
 from ....ir.expr import Axis, Expr, Tensor, as_index
 from ....ir.index import fixed
-from ....ir.program import Compute, Loop, Operation, define, results_of
+from ....ir.program import Compute, Loop, Operation, define_copy, results_of
 from ....ir.rewrite import Substitution
 from ....ir.scalar import load
 from .loads import load_rewriter
@@ -24,11 +24,7 @@ def unroll(loop: Loop) -> list[Operation]:
         operations += copier.copy(loop.body)
         state = copier.copy(loop.yields)
     copies = zip(loop.results, state, strict=True)
-    return operations + [_copy_of(last, result, loop) for result, last in copies]
-
-
-def _copy_of(source: Tensor, result: Tensor, loop: Loop) -> Compute:
-    return define(result, lambda *at: source[at], loop.location)
+    return operations + [define_copy(result, last, loop.location) for result, last in copies]
 
 
 class _Copier:
