@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from xeflash_runtime import artifact
 from xeflash_runtime.artifact import Array, Formula, Launch, Manifest, Parameter, Variant
 
+from ..errors import printable
 from ..ir import index
 from ..ir.dtypes import F64, I64, INDEX, DType
 from ..ir.expr import TRUE, Size, Tensor
@@ -98,7 +99,7 @@ def manifest(
 
 def _printable(message: str) -> str:
     """A manifest holds no control character, and a program's message may."""
-    return "".join(each if each.isprintable() or each == "\n" else " " for each in message)
+    return "\n".join(map(printable, message.split("\n")))
 
 
 def _stored(dtype: DType) -> str:

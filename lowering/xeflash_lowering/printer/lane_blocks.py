@@ -53,8 +53,7 @@ def block_access(
     steps = (step * size for step, x in zip(strides, box.corner, strict=True) if x is not ZERO)
     if any(step % math.gcd(pitch, LINE) is not ZERO for step in steps):
         return None
-    shape = Block(block.kind, block.bytes, block.width, block.height, block.count)
-    return BlockAccess(lines, box, axes, shape)
+    return BlockAccess(lines, box, axes, replace(block, stacked=()))
 
 
 class BlockAccess:

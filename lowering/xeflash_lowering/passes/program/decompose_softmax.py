@@ -8,24 +8,21 @@ becomes
     p[i, j] = e[i, j] / l[i]           into the same
 """
 
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
 
 from ...ir.expr import Axis, Expr, Reduce, Tensor
-from ...ir.program import Function, Loop, Operation, Softmax, define
+from ...ir.program import Function, Operation, Softmax, define
 from ...ir.scalar import op
+from ...ir.uses import rewrite_bodies
 
 
 def decompose_softmax(function: Function) -> Function:
-    return replace(function, body=_decompose_all(function.body))
+    return rewrite_bodies(function, _decompose_all)
 
 
-def _decompose_all(body: tuple[Operation, ...]) -> tuple[Operation, ...]:
-    operations: list[Operation] = []
+def _decompose_all(body: Iterable[Operation]) -> Iterator[Operation]:
     for operation in body:
-        if isinstance(operation, Loop):
-            operation = replace(operation, body=_decompose_all(operation.body))
-        operations += decompose(operation) if isinstance(operation, Softmax) else [operation]
-    return tuple(operations)
+        yield from decompose(operation) if isinstance(operation, Softmax) else [operation]
 
 
 def decompose(softmax: Softmax) -> list[Operation]:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from ...ir.expr import Expr, Load
 from ...ir.program import Compute, Function, Reshape, Slice, define
 from ...ir.reshapes import reshaped
+from ...ir.windows import position_of
 
 
 def fold_views(function: Function) -> Function:
@@ -24,13 +25,4 @@ def element(view: Reshape | Slice, indices: Sequence[Expr]) -> Load:
     """The element of the view's source that its result holds at `indices`."""
     if isinstance(view, Reshape):
         return Load(view.source, reshaped(indices, view.result.shape, view.source.shape))
-    window, kept = view.window, iter(indices)
-    return Load(
-        view.source,
-        (
-            offset if dimension in window.dropped else offset + next(kept) * stride
-            for dimension, (offset, stride) in enumerate(
-                zip(window.offsets, window.strides, strict=True)
-            )
-        ),
-    )
+    return Load(view.source, position_of(view.window, indices))

@@ -28,7 +28,7 @@ from ...ir.program import Compute, Store, Tiling
 from ...ir.rewrite import find, rebuild, substitute
 from ...ir.scalar import all_of, identity, op, reduction, select
 from ...schedule.nest import Nest
-from ...schedule.tiles import Schedule
+from ...schedule.tiles import Schedule, round_up
 from ..masks.live import live_conditions
 
 _STRETCH = 512
@@ -140,10 +140,6 @@ class _Reductions:
     def _chunks(self, axis: Axis) -> Chunks:
         if axis not in self.chunks:
             schedule, bound = self.schedule, index.upper_bound(axis.extent, self.schedule.depth)
-            size = (
-                schedule.chunk
-                if bound is None
-                else -(-bound // schedule.multiple) * schedule.multiple
-            )
+            size = schedule.chunk if bound is None else round_up(bound, schedule.multiple)
             self.chunks[axis] = Chunks(axis, max(size, 1), whole=bound is not None)
         return self.chunks[axis]

@@ -15,7 +15,7 @@ from xdsl.ir.affine import (
 
 from ...errors import CompileError
 from ...ir.expr import ZERO, Expr, as_index
-from ...ir.index import product
+from ...ir.index import ceil_divide, product
 from ...ir.scalar import op
 from ..builder import Builder, converts
 from ..text.syntax import Node, Value
@@ -45,7 +45,7 @@ def apply_map(affine_map: AffineMap, operands: Sequence[Expr]) -> list[Expr]:
                 return a % b
             case AffineBinaryOpKind.FloorDiv:
                 return a // b
-        return (a + b - 1) // b
+        return ceil_divide(a, b)
 
     return [value(result) for result in affine_map.results]
 

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from ...ir.dtypes import F32, HALVES, I1, I8, INDEX, DType
 from ...ir.expr import FALSE, TRUE, ZERO, Axis, Expr, Op
-from ...ir.index import nonnegative
+from ...ir.index import ceil_divide, nonnegative
 from ...ir.scalar import cast, const, equal, op, select
 from ..sizes import known_at_launch
 
@@ -53,7 +53,7 @@ def _extremum(name: str, a: Expr, b: Expr) -> Expr:
 
 def _ceil_divide(a: Expr, b: Expr) -> Expr:
     if a.dtype is INDEX and nonnegative(b):
-        return (a + b - 1) // b
+        return ceil_divide(a, b)
     return a // b + cast(~equal(a % b, 0), a.dtype)
 
 

@@ -31,7 +31,7 @@ from ...kernel_passes.widen import widen_tiles
 from ...schedule.nest import Nest
 from ...schedule.operands import Operands
 from ...schedule.registers import footprint
-from ...schedule.tiles import Choices, Schedule, even_tile, power_of_two
+from ...schedule.tiles import Choices, Schedule, even_tile, power_of_two, power_of_two_within
 from ...schedule.units import native_unit, piecewise_stretch
 from ..base import Target
 from .machine import XeMachine
@@ -78,9 +78,9 @@ class StagedXe(Target):
         native = self._has_dpas and native_unit(self.units, nest.operand_types) is not None
         lean = operands.fallback or not native  # addresses, or pieces, need the registers
         wide = max(x.operand_bytes for x in nest.inner_products or nest.products) > 2
-        stretch = piecewise_stretch(nest) if wide or (self._has_dpas and not native) else None
-        # Pieces take four times the local memory, so a step stages only part of a deep product.
         in_pieces = self._has_dpas and not native
+        stretch = piecewise_stretch(nest) if wide or in_pieces else None
+        # Pieces take four times the local memory, so a step stages only part of a deep product.
         widest = 128 if in_pieces else self.columns
         most_columns = widest // len(nest.outer_products) if nest.chained else 64
         width = even_tile(nest.size(nest.columns), most_columns, _MULTIPLE)
@@ -92,7 +92,7 @@ class StagedXe(Target):
             _LOCAL_BYTES // 2 // _SUBGROUPS // max(parked, 1),
             self.rows,
         )
-        most = 1 << max(most, 1).bit_length() - 1
+        most = power_of_two_within(most)
         subgroups = _SUBGROUPS if nest.size(nest.rows) > _SUBGROUPS // 2 * most else _SUBGROUPS // 2
         if most == 1 and not self._has_dpas:  # more workers, each with less to stage
             subgroups = 2 * _SUBGROUPS
