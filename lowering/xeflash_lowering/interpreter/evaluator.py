@@ -12,7 +12,7 @@ import numpy as np
 
 from ..errors import CompileError
 from ..ir import semantics
-from ..ir.dtypes import F32, HALVES, I1, INDEX, DType
+from ..ir.dtypes import F32, HALVES, I1, INDEX, DType, computed_in
 from ..ir.expr import (
     Axis,
     Carried,
@@ -171,7 +171,7 @@ class Scope:
     def _reduce(self, node: Reduce) -> Field:
         axis, inside = node.axis, self.spanning(node.axis)
         points, extent = inside.bound[axis], self(axis.extent)
-        storage = self.storage(F32 if node.dtype in HALVES else node.dtype)
+        storage = self.storage(computed_in(node.dtype))
         identity = uniform(np.array(semantics.identity(node.kind, node.dtype)).astype(storage))
         combine = semantics.OPERATIONS[node.kind]
         if not points.data.size:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import CompileError
-from ..ir.dtypes import F32, HALVES
+from ..ir.dtypes import computed_in
 from ..ir.expr import Expr, Size, Symbol, Tensor
 from ..ir.program import (
     Compute,
@@ -122,7 +122,7 @@ class _Machine:
 
     def softmax(self, operation: Softmax) -> None:
         source, dimension = operation.source, operation.dimension
-        storage = self.scope().storage(F32 if source.dtype in HALVES else source.dtype)
+        storage = self.scope().storage(computed_in(source.dtype))
         x = self.tensors[source].astype(storage, copy=False)
         with np.errstate(all="ignore"):
             weights = np.exp(x - x.max(dimension, keepdims=True, initial=-np.inf))

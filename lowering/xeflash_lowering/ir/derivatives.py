@@ -9,7 +9,7 @@ for one point: whoever asks for it adds up the points that read the same element
 import math
 from collections.abc import Callable, Collection
 
-from .dtypes import F32, HALVES, DType
+from .dtypes import computed_in
 from .expr import Expr, Op
 from .rewrite import walk
 from .scalar import cast, const, equal, op, operands, select
@@ -47,7 +47,7 @@ _RULES: dict[str, Rule] = {
         select(condition, g, 0),
         select(condition, 0, g),
     ),
-    "cast": lambda g, y, x: (cast(g, _wide(x.dtype)),),
+    "cast": lambda g, y, x: (cast(g, computed_in(x.dtype)),),
     "exp": lambda g, y, x: (g * y,),
     "exp2": lambda g, y, x: (g * y * math.log(2),),
     "expm1": lambda g, y, x: (g * (y + 1),),
@@ -78,17 +78,12 @@ def gradients(result: Expr, gradient: Expr, inputs: Collection[Expr]) -> dict[Ex
             for child, part in zip(node.children, parts, strict=True):
                 if child in active and part is not None:
                     found[child] = found[child] + part if child in found else part
-    return {x: found.get(x, const(0, _wide(x.dtype))) for x in inputs}
+    return {x: found.get(x, const(0, computed_in(x.dtype))) for x in inputs}
 
 
 def detached(x: Expr) -> Expr:
     """`x`, as a value through which no gradient passes."""
     return op("copysign", x, x) if x.dtype.is_float else x
-
-
-def _wide(dtype: DType) -> DType:
-    """A gradient is not rounded to 16 bits before it is summed."""
-    return F32 if dtype in HALVES else dtype
 
 
 def _passes_gradients(node: Expr) -> bool:

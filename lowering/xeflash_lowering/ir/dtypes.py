@@ -57,3 +57,8 @@ class DType(Enum):
 I1, I8, I16, I32, I64, INDEX, F16, BF16, F32, F64, F8E4M3FN, F8E5M2 = DType
 HALVES = (F16, BF16)
 QUARTERS = (F8E4M3FN, F8E5M2)
+
+
+def computed_in(dtype: DType) -> DType:
+    """The type that sums and other long computations use: f32 for a 16-bit float."""
+    return F32 if dtype in HALVES else dtype

@@ -25,6 +25,13 @@ def multiplied(parts: Iterable[Expr], like: Expr) -> Expr:
     return product
 
 
+def matrix_operands(term: Expr, columns: Axis) -> tuple[Expr, Expr]:
+    """A product as its left operand, and its right one: the factors that vary with `columns`."""
+    parts = factors(term)
+    left = multiplied((x for x in parts if columns not in x.varies), term)
+    return left, multiplied((x for x in parts if columns in x.varies), term)
+
+
 def narrow(x: Expr) -> Expr:
     """The f16 or bf16 that an f32 was widened from, or the i8 that an i32 was, or else `x`."""
     widened = operands(x, "cast", "castu")

@@ -9,8 +9,9 @@ from .machine import Machine
 
 TRIPLE = "spirv64v1.4-unknown-unknown"
 
-_LIBRARY = {"maxnum": "fmax", "minnum": "fmin", "maxany": "fmax", "abs": "fabs"}
-_LIBRARY |= {"roundeven": "rint", "exp2fast": "exp2"}
+# The operations that OpenCL's library knows by another name.
+OPENCL_NAMES = {"maxnum": "fmax", "minnum": "fmin", "maxany": "fmax", "abs": "fabs"}
+OPENCL_NAMES |= {"roundeven": "rint", "exp2fast": "exp2"}
 _MANGLED = {
     "half": "Dh",
     "float": "f",
@@ -58,4 +59,4 @@ class SpirvMachine(Machine):
     def math(self, name: str, *operands: Value) -> Value:
         first = mangled(operands[0].type)
         signature = first + ("S_" if first.startswith("Dv") else first) * (len(operands) - 1)
-        return self.builtin(_LIBRARY.get(name, name), signature, operands[0].type, *operands)
+        return self.builtin(OPENCL_NAMES.get(name, name), signature, operands[0].type, *operands)

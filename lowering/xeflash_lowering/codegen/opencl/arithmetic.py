@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...ir.dtypes import BF16, F16, F32, F64, HALVES, I1, I8, I16, I32, I64, INDEX, QUARTERS, DType
+from ..llvm.spirv import OPENCL_NAMES
 from .code import bare
 
 TYPES = {I1: "bool", I8: "char", I16: "short", I32: "int", I64: "long", INDEX: "long"}
@@ -16,8 +17,6 @@ UNSIGNED = {1: "uchar", 2: "ushort", 4: "uint", 8: "ulong"}
 _COMPARISONS = {"eq": "==", "lt": "<", "le": "<=", "ltu": "<"}
 _SIGNS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"}
 _SIGNS |= {"shl": "<<", "shr": ">>", "shru": ">>", **_COMPARISONS}
-_LIBRARY = {"maxnum": "fmax", "minnum": "fmin", "maxany": "fmax", "abs": "fabs"}
-_LIBRARY |= {"roundeven": "rint", "exp2fast": "exp2"}
 
 
 def stored(dtype: DType) -> str:
@@ -64,7 +63,7 @@ def operation(name: str, dtype: DType, operands: Sequence[str]) -> str:
         return f"({a} {_SIGNS[name]} {b})"
     if name in ("max", "min"):  # fmax and fmin would drop a NaN
         return f"({a} {'>' if name == 'max' else '<'} {b} || isnan({a}) ? {a} : {b})"
-    return f"(-{a})" if name == "neg" else call(_LIBRARY.get(name, name), *operands)
+    return f"(-{a})" if name == "neg" else call(OPENCL_NAMES.get(name, name), *operands)
 
 
 def _on_integers(name: str, dtype: DType, operands: Sequence[str]) -> str:

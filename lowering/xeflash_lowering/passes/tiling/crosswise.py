@@ -30,7 +30,7 @@ from ...ir.kernel import (
     rewrite_statements,
     statements,
 )
-from ...ir.patterns import factors, guard, multiplied, narrow, tensors_read
+from ...ir.patterns import guard, matrix_operands, narrow, tensors_read
 from ...ir.program import Compute, Store, results_of
 from ...ir.rewrite import Substitution, axes_in, find, replacer, substitute
 from ...ir.scalar import cast, const, equal, op, select
@@ -86,7 +86,7 @@ def find_crosswise_sum(
 
     total, along, term = sums[0]
     outer = [axis for axis in host.compute.axes if axis not in (rows, columns)]
-    own = [(axes, *_operands(x, columns)) for _, axes, x in chained_sums(host.compute)]
+    own = [(axes, *matrix_operands(x, columns)) for _, axes, x in chained_sums(host.compute)]
     for summed, matrix, operand in own:
         partner = narrow(operand)
         if not isinstance(partner, Load) or partner.mask is not TRUE:
@@ -96,7 +96,7 @@ def find_crosswise_sum(
         renamed = _renaming((*other.axes, *along), (*outer, *summed, columns, rows))
         if renamed is None or tuple(map(renamed, other.stores[0].indices)) != partner.indices:
             continue
-        same, weight = _operands(renamed(term), columns)
+        same, weight = matrix_operands(renamed(term), columns)
         simple = weight.varies.isdisjoint(summed) and not find(Reduce, weight)
         if len(along) == 1 and simple and total.dtype is F32 and _are_equal(matrix, same):
             part, pays = _parts(index.product(axis.extent for axis in outer), tiles, workers)
@@ -117,12 +117,6 @@ def _is_plain(kernel: Compute, neighbour: Compute) -> bool:
         and not any(axes_in(axis.extent.free) for axis in axes)
         and set(results_of(neighbour)).isdisjoint(tensors_read(*kernel.exprs))
     )
-
-
-def _operands(term: Expr, columns: Axis) -> tuple[Expr, Expr]:
-    parts = factors(term)
-    left = multiplied((x for x in parts if columns not in x.varies), term)
-    return left, multiplied((x for x in parts if columns in x.varies), term)
 
 
 def _renaming(old: tuple[Axis, ...], new: tuple[Axis, ...]) -> Substitution | None:

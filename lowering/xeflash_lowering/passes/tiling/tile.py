@@ -16,10 +16,9 @@ from ...ir.dtypes import F32
 from ...ir.expr import Axis, Carried, Expr, Fold, Reduce, Slot
 from ...ir.patterns import (
     Chunks,
-    factors,
     is_float_sum,
     loop_limits,
-    multiplied,
+    matrix_operands,
     sums_bytes,
     typical,
     zero_unless,
@@ -131,9 +130,7 @@ class _Reductions:
         of_bytes = self.schedule.multiplies_bytes and sums_bytes(node)
         if not self.contracts or node.kind != "add" or not (node.dtype is F32 or of_bytes):
             return None
-        parts = factors(node.body)
-        left = multiplied((x for x in parts if column not in x.varies), node)
-        right = multiplied((x for x in parts if column in x.varies), node)
+        left, right = matrix_operands(node.body, column)
         separate = self.rows not in right.varies
         return (left, right) if separate and node.axis in left.varies & right.varies else None
 

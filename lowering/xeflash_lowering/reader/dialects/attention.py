@@ -15,7 +15,7 @@ from typing import TypeAlias
 from xdsl.ir.affine import AffineMap
 
 from ...errors import CompileError
-from ...ir.dtypes import F32, HALVES, I1, DType
+from ...ir.dtypes import I1, DType, computed_in
 from ...ir.expr import ONE, ZERO, Axis, Const, Expr, Tensor
 from ...ir.scalar import cast, const, equal, op, select
 from ..access import assign, tensor_of
@@ -86,7 +86,7 @@ def _attend(
     q, k, v, target = operands
     if not all(operand.tensor.dtype.is_float for operand in operands):
         raise CompileError("attention takes a query, a key and a value of floats")
-    wide = _wide(q.tensor.dtype)
+    wide = computed_in(q.tensor.dtype)
     depth, keys = q.spans - target.spans, v.spans - target.spans
     rows = sorted((q.spans | k.spans) - depth - keys)
     pairs = [*rows, *sorted(keys)]
@@ -107,10 +107,6 @@ def _attend(
     total = nest.define(wide, rows, lambda at: nest.over("add", keys, at, weights.__getitem__))
     probabilities = nest.define(wide, pairs, probability)
     return _Attended(nest.define(wide, _order(target), output), maximum, total)
-
-
-def _wide(dtype: DType) -> DType:
-    return F32 if dtype in HALVES else dtype
 
 
 def _order(operand: _Operand) -> list[int]:
