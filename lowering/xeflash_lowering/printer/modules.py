@@ -30,12 +30,9 @@ from .text import Lines, Type, Value, parameters, shaped, symbol
 from .vectors import VectorBlock, tile_type
 
 
-def print_module(module: Module, gpu: bool | None = None) -> str:
-    """By default it is a `gpu.module` if it needs to be, to hold a subgroup's instructions."""
-    kernels = [kernel for variants in module.launches for kernel in variants]
-    if gpu is None:
-        gpu = any(map(_needs_subgroups, kernels))
-    if not gpu:
+def print_module(module: Module) -> str:
+    """It is a `gpu.module` only if it needs to be, to hold a subgroup's instructions."""
+    if not any(_needs_subgroups(kernel) for variants in module.launches for kernel in variants):
         return _function(module) + "\n"
     lines = Lines()
     for variants in module.launches:

@@ -13,11 +13,6 @@ _RENAMED = {
     "sub_group_shuffle": "intel_sub_group_shuffle",
     "sub_group_shuffle_xor": "intel_sub_group_shuffle_xor",
 }
-_BARRIERS = {
-    "__spirv_ControlBarrier": "barrier",
-    "__spirv_ControlBarrierArriveINTEL": "intel_work_group_barrier_arrive",
-    "__spirv_ControlBarrierWaitINTEL": "intel_work_group_barrier_wait",
-}
 _FENCES = {0x100: "CLK_LOCAL_MEM_FENCE", 0x200: "CLK_GLOBAL_MEM_FENCE"}
 _BLOCK_VERBS = {
     "__spirv_Subgroup2DBlockLoadINTEL": "read",
@@ -30,7 +25,6 @@ _BLOCK_VERBS = {
 _FACTORS = {
     0xC00: ("f16", "f16"),
     0x3000: ("bf16", "bf16"),
-    0x300: ("tf32", "tf32"),
     0x30: ("u8", "u8"),
     0x31: ("i8", "u8"),
     0x32: ("u8", "i8"),
@@ -43,9 +37,9 @@ def built_in(instruction: Value, texts: Sequence[str]) -> str:
     mangled = re.fullmatch(r"_Z(\d+)(.*)", instruction.callee.name)
     assert mangled, f"{instruction.callee.name} has no counterpart in OpenCL C"
     name, arguments = mangled[2][: int(mangled[1])], instruction.args
-    if name in _BARRIERS:
+    if name == "__spirv_ControlBarrier":
         fences = [flag for bit, flag in _FENCES.items() if arguments[2].constant & bit]
-        return call(_BARRIERS[name], " | ".join(fences) or 0)
+        return call("barrier", " | ".join(fences) or 0)
     if name in _BLOCK_VERBS:
         size, width, height, count = (each.constant for each in arguments[:4])
         verb, rest = _BLOCK_VERBS[name], texts[4:]

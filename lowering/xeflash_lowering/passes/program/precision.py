@@ -25,7 +25,7 @@ _WELL_CONDITIONED = ("mul", "div", "sqrt", "neg", "abs", "max", "min", "select")
 
 
 def settle_precision(compute: Compute) -> Compute:
-    return compute.map(rewriter(_leave_f64)).map(_Widen()).map(_Unround())
+    return compute.map(rewriter(_leave_f64)).map(rewriter(_Widen())).map(_Unround())
 
 
 def _leave_f64(node: Expr) -> Expr | None:
@@ -76,16 +76,12 @@ def _in_f32(x: Expr) -> Expr | None:
 
 
 class _Widen:
-    """Makes each 16-bit operation an f32 one, between conversions."""
+    """A rule that makes each 16-bit operation an f32 one, between conversions."""
 
     def __init__(self) -> None:
         self.folds: dict[Expr, list[Expr]] = {}
-        self.apply = rewriter(self._rule)
 
-    def __call__(self, x: Expr) -> Expr:
-        return self.apply(x)
-
-    def _rule(self, node: Expr) -> Expr | None:
+    def __call__(self, node: Expr) -> Expr | None:
         match node:
             case Op() if node.name not in CONVERSIONS and node.children[-1].dtype in HALVES:
                 return cast(op(node.name, *map(_wide, node.children)), node.dtype)
