@@ -19,7 +19,7 @@ from ...ir.matrix_unit import MatrixUnit
 from ...kernel_passes.gpu.defer_shuffles import defer_shuffles
 from ...kernel_passes.gpu.distribute import distribute_rows
 from ...kernel_passes.gpu.fresh_sums import start_afresh
-from ...kernel_passes.gpu.groups import form_groups, plain_schedule, staged_choices
+from ...kernel_passes.gpu.groups import form_groups
 from ...kernel_passes.gpu.layouts import assign_layouts
 from ...kernel_passes.gpu.repack import repack_kernel
 from ...kernel_passes.gpu.row_limits import limit_rows
@@ -27,6 +27,7 @@ from ...kernel_passes.gpu.runs import RUN_BYTES, pair_accesses
 from ...kernel_passes.gpu.split_floats import split_floats
 from ...kernel_passes.gpu.staging import LocalMemory, stage_operands
 from ...kernel_passes.steady import add_steady_branches
+from ...schedule.gpu import plain_schedule, staged_choices
 from ...schedule.nest import Nest
 from ...schedule.operands import Operands
 from ...schedule.registers import footprint

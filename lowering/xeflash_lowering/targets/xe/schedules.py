@@ -10,8 +10,8 @@ from ...ir.expr import Load
 from ...ir.patterns import Chunks
 from ...ir.rewrite import axes_in
 from ...ir.surface import surface
-from ...kernel_passes.gpu.groups import plain_schedule
 from ...passes.softmax.match import first_softmax
+from ...schedule.gpu import plain_schedule
 from ...schedule.nest import Nest
 from ...schedule.operands import Operands
 from ...schedule.registers import footprint

@@ -11,13 +11,14 @@ from ...ir.kernel import Kernel
 from ...kernel_passes.gpu.defer_shuffles import defer_shuffles
 from ...kernel_passes.gpu.distribute import distribute_rows
 from ...kernel_passes.gpu.fresh_sums import start_afresh
-from ...kernel_passes.gpu.groups import form_groups, staged_choices
+from ...kernel_passes.gpu.groups import form_groups
 from ...kernel_passes.gpu.layouts import assign_layouts
 from ...kernel_passes.gpu.pack_rows import pack_rows
 from ...kernel_passes.gpu.repack import repack_kernel
 from ...kernel_passes.gpu.row_limits import limit_rows
 from ...kernel_passes.gpu.split_floats import split_floats
 from ...kernel_passes.steady import add_steady_branches, add_steady_loops
+from ...schedule.gpu import staged_choices
 from ...schedule.nest import Nest
 from ...schedule.operands import Operands
 from ...schedule.tiles import (
