@@ -54,8 +54,13 @@ from .targets.tuning import Settings
 from .variants import Repacker, Variant, share_terms
 
 PROGRAM_PASSES = (
-    *(raise_loops, decompose_softmax, fold_views, without_f64),
-    *(own_outputs, fuse, protect_buffers),
+    raise_loops,
+    decompose_softmax,
+    fold_views,
+    without_f64,
+    own_outputs,
+    fuse,
+    protect_buffers,
 )
 KERNEL_PASSES = (split_axes, settle_precision, share_axes, simplify_masks, hoist_factors)
 _FEW_ROWS = 8
@@ -64,7 +69,7 @@ _LEAST_TERMS_IN_A_PART = 8192
 
 
 def to_kernels(function: Function, avoid_f64: bool = False) -> Function:
-    """The `linalg` stage. It is the same for every target, but that some devices lack f64."""
+    """The `linalg` stage. Only `avoid_f64`, for devices without f64, depends on the target."""
     for on_program in () if function.fused else PROGRAM_PASSES:
         if avoid_f64 or on_program is not without_f64:
             function = on_program(function)
@@ -108,10 +113,11 @@ class Compilation:
         kernels: list[Compute] = []
         waiting = [part for each in kernels_of(self.linalg) for part in unnest_sums(each)]
         while waiting:
-            kernel = waiting.pop(0)
-            nest = describe(kernel := match_operand_widths(kernel, self.target.units))
+            kernel = match_operand_widths(waiting.pop(0), self.target.units)
+            nest = describe(kernel)
             if nest.size(nest.rows) <= _FEW_ROWS:  # with more, a transposing copy repays its cost
-                nest = describe(kernel := read_in_order(kernel, self._memory))
+                kernel = read_in_order(kernel, self._memory)
+                nest = describe(kernel)
             schedule = self.target.schedule(nest, Operands(nest, self._memory))
             if len(parts := _parts(nest, schedule)) > 1:
                 waiting[:0] = parts

@@ -61,5 +61,7 @@ def _remainder(x: Op) -> tuple[Expr, ...]:
 
 
 def _spliced(operator: str, operand: Formula) -> tuple[Formula, ...]:
-    same = operator in _VARIADIC and isinstance(operand, tuple) and operand[0] == operator
-    return operand[1:] if same and isinstance(operand, tuple) else (operand,)
+    """What `operand` adds to the operands of `operator`: a sum within a sum adds its terms."""
+    if operator in _VARIADIC and isinstance(operand, tuple) and operand[0] == operator:
+        return operand[1:]
+    return (operand,)

@@ -203,7 +203,11 @@ class Memory:
             self._placements[tensor] = replace(self[tensor], offset=offset)
 
     def _lines_taken(self, tensor: Tensor, exactly: bool) -> Expr:
-        """Many layers get room for any copy, or each offset would list all of their conditions."""
+        """The cache lines of the workspace that a temporary or a copy takes.
+
+        Unless `exactly`, a copy has room whether or not the call makes it. In a program of many
+        layers, each offset would otherwise list the conditions of all the copies before it.
+        """
         if (copy := self._copies.get(tensor)) is None:
             return _lines(tensor)
         if not exactly:

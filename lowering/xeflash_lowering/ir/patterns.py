@@ -73,8 +73,9 @@ def guard(x: Expr, condition: Expr, axis: Axis | None = None) -> Expr:
     """`x`, safe to evaluate where `condition` is false: its loads (along `axis`) are masked."""
 
     def mask(node: Expr) -> Expr | None:
-        in_memory = isinstance(node, Load) and node.tensor.space == "global"
-        if in_memory and isinstance(node, Load) and (axis is None or axis in node.varies):
+        if not (isinstance(node, Load) and node.tensor.space == "global"):
+            return None
+        if axis is None or axis in node.varies:
             return load(node.tensor, node.indices, node.mask & condition)
         return None
 

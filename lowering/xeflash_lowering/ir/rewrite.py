@@ -28,7 +28,7 @@ Rule = Callable[[Expr], Expr | None]
 
 
 def walk(*roots: Expr, into: Callable[[Expr], bool] | None = None) -> Iterator[Expr]:
-    """Every node, operands before their users. The operands of a node that fails `into` are not."""
+    """Every node, operands before their users. It does not go below a node that fails `into`."""
     return iter(_nodes(roots)) if into is None else _unseen(roots, {}, into)
 
 
@@ -40,7 +40,10 @@ def _nodes(roots: tuple[Expr, ...]) -> tuple[Expr, ...]:
 def _unseen(
     roots: Iterable[Expr], seen: dict[Expr, Expr], into: Callable[[Expr], bool] | None = None
 ) -> Iterator[Expr]:
-    """Passes over the keys of `seen`, and makes a key of each node that the caller has not."""
+    """As `walk`, but skips the nodes in `seen`, and what lies below them.
+
+    A caller may record a node's replacement in `seen`. Any other node is recorded as itself.
+    """
     pending = iter(roots)
     users: list[tuple[Expr, Iterator[Expr]]] = []
     while True:

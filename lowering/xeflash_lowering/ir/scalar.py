@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable
-from functools import reduce
 
 import numpy as np
 
@@ -88,7 +87,10 @@ def equal(a: Operand, b: Operand) -> Expr:
 
 
 def all_of(conditions: Iterable[Expr]) -> Expr:
-    return reduce(lambda a, b: op("and", a, b), conditions, op("not", FALSE))
+    result: Expr = TRUE
+    for condition in conditions:
+        result &= condition
+    return result
 
 
 def conjuncts(condition: Expr) -> list[Expr]:

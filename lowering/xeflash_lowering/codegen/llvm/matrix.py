@@ -57,7 +57,7 @@ def _multiply_turned(machine: Machine, let: Let, product: Product) -> Callable[[
     order = [(row, step) for each in bands for step in steps for row in each[::_BAND]]
 
     def streamed(tile: Registers) -> Registers:
-        """Reading it loads the next blocks too. No registers are left to do that for the other."""
+        """Reading it loads the next blocks too. The other operand has no registers for that."""
 
         def read(point: Point) -> Value:
             for later in order[order.index(point) :][: 1 + tile.ahead] if point in order else ():

@@ -158,16 +158,20 @@ class Stager:
             tile: self._read(tile, x, now) for x in operands for tile in x.tiles
         }
         body = list(rewrite_statements(loop.body, reads.get))
-        last: list[Statement] = [Barrier()] * (copies == 1 and t.extent is not ONE)
+        # A single copy is overwritten only once every worker has read it.
+        last: list[Statement] = [Barrier()] if copies == 1 and t.extent is not ONE else []
         for operand in operands if t.extent is not ONE else ():
             loads, writes = self._fetch_next(operand, loop, later, free=copies == 2)
             readers = {each.tile for each in operand.tiles}
-            user, *_, end = 2 * [n for n, each in enumerate(body) if readers & tiles_read([each])]
-            body[user : end + 1] = [*loads, *body[user : end + 1], *(writes if copies == 2 else ())]
-            last += writes if copies == 1 else ()
+            users = [n for n, each in enumerate(body) if readers & tiles_read([each])]
+            if copies == 2:
+                body[users[-1] + 1 : users[-1] + 1] = writes
+            else:
+                last += writes
+            body[users[0] : users[0]] = loads
         runs = loop.start < loop.stop
         prologue = first if runs is TRUE else [when("any_steps", runs, first)]
-        carries = (*loop.carries, *[turn] * (copies == 2))
+        carries = (*loop.carries, turn) if copies == 2 else loop.carries
         return [*prologue, replace(loop, body=(Barrier(), *body, *last), carries=carries)]
 
     def _fetch_next(self, operand: Staged, loop: For, copy: Expr, free: bool) -> Fetch:

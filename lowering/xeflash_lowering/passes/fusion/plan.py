@@ -25,7 +25,8 @@ from .updates import Updates
 
 WIDEST_TILE = 256  # beyond it, a consumer needs several tiles, and each would redo the scores
 _MOST_NODES, _DEEPEST = 400, 48
-_NOTHING, _SMALLER, _NONLINEAR, _SOFTMAX = range(4)  # why scores are worth never storing
+# The reasons for never storing a tensor of scores, from the weakest to the strongest.
+_NOTHING, _SMALLER, _NONLINEAR, _SOFTMAX = range(4)
 _MOST_REDUCTIONS = 8  # two safe softmaxes have this many
 
 

@@ -22,8 +22,7 @@ def weight(x: Expr) -> Weight | None:
         return None
     score, shift = difference
     for node in walk(shift, into=lambda node: not isinstance(node, Reduce)):
-        is_maximum = isinstance(node, Reduce) and node.kind.startswith("max")
-        if is_maximum and isinstance(node, Reduce) and node.body is score:
+        if isinstance(node, Reduce) and node.kind.startswith("max") and node.body is score:
             return None if node.axis in shift.varies else Weight(x, shift, node)
     return None
 

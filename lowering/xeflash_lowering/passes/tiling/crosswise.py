@@ -126,14 +126,17 @@ def _renaming(old: tuple[Axis, ...], new: tuple[Axis, ...]) -> Substitution | No
 
 
 def _are_equal(first: Expr, second: Expr) -> bool:
-    """But for the axes that their reductions bind."""
+    """Whether they differ only in the axes that their reductions bind."""
     scratch = Tensor("scratch", first.dtype, ())
     both = share_axes(Compute((), (Store(scratch, (), first), Store(scratch, (), second))))
     return both.stores[0].value is both.stores[1].value
 
 
 def _parts(matrices: Expr, tiles: Expr, workers: int) -> tuple[Axis, Expr]:
-    """As few as fill the device, and whether they fill half of it. If not, there are none."""
+    """The axis of the parts, and whether they can fill half of the device.
+
+    There are as few parts as fill the device, and none where they cannot fill half.
+    """
     wanted = as_index(workers - 1) // op("max", matrices, 1) + 1
     count = op("max", op("min", op("min", wanted, _MOST_PARTS), tiles), 1)
     least = index.ceil_divide(as_index(workers), 2 * _MOST_PARTS)

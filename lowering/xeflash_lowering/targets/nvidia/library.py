@@ -174,6 +174,7 @@ _IN_F32: dict[str, _Function] = {
     "exp": exp,
     "tanh": tanh,
     "erf": erf,
+    # These two stay as they are, since PTX has an instruction for them.
     "exp2": lambda x: op("exp2", x),
     "exp2fast": lambda x: op("exp2fast", x),
 }

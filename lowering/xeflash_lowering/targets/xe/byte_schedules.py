@@ -19,7 +19,7 @@ _SUBGROUPS = 16  # half of a core's threads, so that another work-group runs dur
 
 
 def byte_schedule(nest: Nest, operands: Operands, usual: Schedule) -> Schedule:
-    """`usual` is the schedule that takes no notice of either."""
+    """Adapts `usual`, a schedule that ignores whether operands are bytes or are converted."""
     if not nest.products:
         return _quantising(nest, usual) if _makes_operands(nest, operands) else usual
     if any(sums_bytes(each.total) for each in nest.products):
