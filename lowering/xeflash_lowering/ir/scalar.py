@@ -93,6 +93,14 @@ def all_of(conditions: Iterable[Expr]) -> Expr:
     return result
 
 
+def horner(x: Expr, coefficients: list[float]) -> Expr:
+    """The polynomial with those coefficients, from its constant up."""
+    total: Expr = const(coefficients[-1], x.dtype)
+    for coefficient in reversed(coefficients[:-1]):
+        total = op("fma", total, x, coefficient)
+    return total
+
+
 def conjuncts(condition: Expr) -> list[Expr]:
     if isinstance(condition, Op) and condition.name == "and":
         return [part for child in condition.children for part in conjuncts(child)]

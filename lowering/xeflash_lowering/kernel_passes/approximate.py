@@ -17,7 +17,7 @@ from ..ir.dtypes import F32, I32
 from ..ir.expr import Const, Expr, Op
 from ..ir.kernel import Kernel, map_exprs
 from ..ir.rewrite import rewriter
-from ..ir.scalar import cast, const, op, select
+from ..ir.scalar import cast, const, horner, op, select
 from ..ir.semantics import ROUNDER
 
 _BIAS = 127
@@ -64,13 +64,6 @@ def _fit(function: Callable[[Any], Any], degree: int, low: float, high: float) -
     points = (low + high + (high - low) * np.cos(angles)) / 2
     powers = np.vander(points, increasing=True)
     return [float(each) for each in np.linalg.solve(powers, function(points))]
-
-
-def horner(x: Expr, coefficients: list[float]) -> Expr:
-    total: Expr = const(coefficients[-1], x.dtype)
-    for coefficient in reversed(coefficients[:-1]):
-        total = op("fma", total, x, coefficient)
-    return total
 
 
 def _exp2_slope(r: Any) -> Any:

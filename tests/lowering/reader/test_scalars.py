@@ -6,6 +6,7 @@ import operator
 import numpy as np
 import pytest
 
+import xeflash
 from xeflash_lowering.interpreter import interpret
 from xeflash_lowering.reader import read
 
@@ -36,6 +37,28 @@ def test_math(name):
     with np.errstate(all="ignore"):
         expected = FLOATS[name](x.astype("f8"))
     np.testing.assert_allclose(run(f"math.{name}", "f32", x), expected, rtol=1e-5, atol=1e-30)
+
+
+@pytest.mark.parametrize(("dtype", "end", "tolerance"), [("f32", 9, 1e-6), ("f64", 26, 5e-15)])
+def test_erfc_keeps_its_digits_in_the_tail(dtype, end, tolerance):
+    x = np.append(np.linspace(-3, end, 400), [np.inf, -np.inf, np.nan]).astype(f"float{dtype[1:]}")
+    text = f"""
+    func.func @f(%x: tensor<403x{dtype}>) -> tensor<403x{dtype}> {{
+      %r = math.erfc %x : tensor<403x{dtype}>
+      return %r : tensor<403x{dtype}>
+    }}"""
+    expected = FLOATS["erfc"](x.astype("f8"))
+    np.testing.assert_allclose(xeflash.compile(text, device="host")(x), expected, rtol=tolerance)
+
+
+@pytest.mark.parametrize("end", [0, 1])
+def test_a_mask_of_rank_zero(end):
+    function = read(f"""
+    func.func @f() -> vector<i1> {{
+      %r = vector.constant_mask [{end}] : vector<i1>
+      return %r : vector<i1>
+    }}""")
+    assert interpret(function, [])[0] == end
 
 
 INTEGERS = {

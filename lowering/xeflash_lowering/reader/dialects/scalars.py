@@ -5,10 +5,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeAlias
 
-from ...ir.dtypes import F32, HALVES, I1, I8, INDEX, DType
+import numpy as np
+
+from ...ir.dtypes import F32, F64, HALVES, I1, I8, INDEX, DType
 from ...ir.expr import FALSE, TRUE, ZERO, Axis, Expr, Op
 from ...ir.index import ceil_divide, nonnegative
-from ...ir.scalar import cast, const, equal, op, select
+from ...ir.scalar import cast, const, equal, horner, op, select
 from ..sizes import known_at_launch
 
 Formula: TypeAlias = Callable[..., Expr]
@@ -113,6 +115,19 @@ def _acosh(x: Expr) -> Expr:
     return op("log1p", x - 1 + op("sqrt", x - 1) * op("sqrt", x + 1))
 
 
+def _erfc(x: Expr) -> Expr:
+    """`1 - erf(x)` cancels as x grows, so Laplace's continued fraction takes over, in w = 1/x²."""
+    w = np.polynomial.Polynomial([0, 1])
+    above, below = w * 0, w**0
+    for n in range(60 if x.dtype is F64 else 12, 0, -1):
+        above, below = n * (n - 0.5) * w**2 * below, (1 + (2 * n + 0.5) * w) * below - above
+    size = select(x > 30, 30, x)  # past which it is zero
+    square = size * size
+    top, bottom = (horner(1 / square, [*p.coef]) for p in (below, (1 + w / 2) * below - above))
+    decay = op("exp", -square) * (1 - op("fma", size, size, -square))
+    return select(x > 1.25, decay * (top / (bottom * size * math.sqrt(math.pi))), 1 - op("erf", x))
+
+
 _COMPOSED: dict[str, Formula] = {
     "rsqrt": lambda x: 1 / op("sqrt", x),
     "cbrt": _odd(lambda x: op("pow", x, 1 / 3)),
@@ -126,7 +141,7 @@ _COMPOSED: dict[str, Formula] = {
     "asinh": _odd(_asinh),
     "acosh": _acosh,
     "atanh": lambda x: (op("log1p", x) - op("log1p", -x)) * 0.5,
-    "erfc": lambda x: 1 - op("erf", x),
+    "erfc": _erfc,
     "round": _round,
 }
 

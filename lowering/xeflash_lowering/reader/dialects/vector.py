@@ -156,8 +156,8 @@ def _create_mask(builder: Builder, node: Node) -> Tensor:
     ends = builder.index_list(node.operands) or map(as_index, node.items("mask_dim_sizes", int))
     return builder.define(
         I1,
-        vector_shape(node.type),
-        lambda *at: all_of(index < end for index, end in zip(at, ends, strict=True)),
+        vector_shape(node.type),  # of rank 0 too, which has an end as a single element would
+        lambda *at: all_of(index < end for index, end in zip(at or [ZERO], ends, strict=True)),
     )
 
 

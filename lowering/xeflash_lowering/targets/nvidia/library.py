@@ -15,8 +15,8 @@ from ...ir.dtypes import F32, F64, I64
 from ...ir.expr import Expr, Op
 from ...ir.kernel import Kernel, map_exprs
 from ...ir.rewrite import rewriter
-from ...ir.scalar import cast, const, equal, op, select
-from ...kernel_passes.approximate import erf, exp, horner, tanh
+from ...ir.scalar import cast, const, equal, horner, op, select
+from ...kernel_passes.approximate import erf, exp, tanh
 
 _MANTISSA, _BIAS = 52, 1023
 _LN2_HIGH, _LN2_LOW = math.log(2), 2.3190468138462996e-17
