@@ -133,3 +133,10 @@ def test_int8_is_left_out_where_a_gradient_may_be_needed(torch, leaves, one_devi
         return out, fused, *gradients(torch, out, qkv)
 
     assert all(map(torch.equal, results("int8"), results(None)))
+
+
+def test_a_device_keeps_the_target_that_was_named(leaves, compilations):
+    (q,) = leaves((1, 1, 3, 8))
+    device = xeflash.find_device("sim:xe2", "xe-lp")
+    xeflash.attention(q, q, q, device=device).sum().backward()
+    assert [each.target for *_, each in compilations] == ["xe-lp", "xe-lp"]

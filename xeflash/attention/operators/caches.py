@@ -46,7 +46,9 @@ def _refuse_derivatives(function: str, tensors: dict[str, Any]) -> None:
 
 
 def _quantize_plainly(array: Tensor, dtype: str, device: str | None) -> tuple[Tensor, Tensor]:
-    quantised, scale = kernels.PLAIN["quantize"](array, dtype, device=_resolved(device))
+    quantised, scale = kernels.PLAIN["quantize"](
+        array, dtype, device=kernels.device_from_text(device)
+    )
     return quantised, scale
 
 
@@ -76,7 +78,7 @@ def _append_plainly(
 ) -> None:
     arrays = k_cache, v_cache, k, v, kv_lengths, block_table, cu_seqlens, k_scale, v_scale
     rotary = None if cos is None else (cos, sin)
-    kernels.PLAIN["append"](*arrays, rotary, interleaved, device=_resolved(device))
+    kernels.PLAIN["append"](*arrays, rotary, interleaved, device=kernels.device_from_text(device))
 
 
 def _append_mapped(info: Any, dimensions: Any, *arguments: Any) -> tuple[None, None]:
@@ -84,10 +86,6 @@ def _append_mapped(info: Any, dimensions: Any, *arguments: Any) -> tuple[None, N
         raise Error("under vmap, append needs caches that are mapped too")
     one_by_one(lambda *each: _append(*each) or ())(info, dimensions, *arguments)
     return None, None
-
-
-def _resolved(device: str | None) -> str:
-    return device or kernels.chosen_device
 
 
 _quantize = torch.library.custom_op("xeflash::quantize", _quantize_plainly, mutates_args=())

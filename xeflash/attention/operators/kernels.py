@@ -1,5 +1,6 @@
 """The operators, each with what it computes and with the types of its results."""
 
+from functools import cache
 from inspect import unwrap
 from typing import Any
 
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor
 
 from xeflash_runtime.artifact import Error
+from xeflash_runtime.devices import Device, find_device
 
 from .. import api, caches, training
 from ..blocks import BlockMask
@@ -25,6 +27,19 @@ PLAIN: dict[str, Any] = {
 }
 
 _LITERALS = ("scale", "softcap", "dropout", "precision")
+_find_device = cache(find_device)
+
+
+def device_as_text(device: Device) -> str:
+    """An operator takes no objects. The target is kept, since the caller may have overridden it."""
+    return device.spec if device.target is None else f"{device.spec}@{device.target}"
+
+
+def device_from_text(text: str | None) -> str | Device:
+    """What the public functions take for an operator's `device`."""
+    if text and "@" in text:
+        return _find_device(*text.split("@", 1))
+    return text or chosen_device
 
 
 def new_result(q: Tensor, v: Tensor, by_token: bool) -> Tensor:
@@ -40,7 +55,7 @@ def _options(call: Call) -> dict[str, Any]:
     options |= decode(call.functions, call.captured)
     options["causal"] = "top_left" if call.top_left else call.causal
     options["window"] = call.left, call.right
-    options["device"] = call.device or chosen_device
+    options["device"] = device_from_text(call.device)
     lists = options.pop("block_indices"), options.pop("block_counts")
     if call.block_size is not None:
         rows, columns = call.block_size

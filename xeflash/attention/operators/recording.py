@@ -50,7 +50,7 @@ def record(
     if not isinstance(given.get(_POSITIONAL[name][0]), Tensor):
         return _outside_graphs(name, arguments, options)
     if isinstance(given.get("device"), Device):
-        given["device"] = given["device"].spec
+        given["device"] = kernels.device_as_text(given["device"])
     if name == "append":
         return caches.append(**given)
     if name == "quantize":
