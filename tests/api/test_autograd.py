@@ -1,5 +1,6 @@
 """Gradients and dropout through PyTorch's autograd, against attention that is written out."""
 
+import numpy as np
 import pytest
 
 import xeflash
@@ -140,3 +141,17 @@ def test_a_device_keeps_the_target_that_was_named(leaves, compilations):
     device = xeflash.find_device("sim:xe2", "xe-lp")
     xeflash.attention(q, q, q, device=device).sum().backward()
     assert [each.target for *_, each in compilations] == ["xe-lp", "xe-lp"]
+
+
+@pytest.mark.parametrize("kind", [np.int32, np.uint64])
+def test_a_seed_may_be_one_of_numpys_integers(torch, qkv, kind):
+    first, second = (xeflash.attention(*qkv, dropout=0.5, seed=seed) for seed in (3, kind(3)))
+    assert torch.equal(first, second)
+
+
+def test_wanted_may_be_any_iterable_while_autograd_follows(qkv):
+    out, lse = xeflash.attention(*qkv, return_lse=True)
+    found = xeflash.attention_backward(out, *qkv, out, lse, wanted=iter(["q"]))
+    assert found.q is not None and found.k is None
+    with pytest.raises(xeflash.Error, match="wanted can only name"):
+        xeflash.attention_backward(out, *qkv, out, lse, wanted=0)

@@ -11,7 +11,7 @@ from .describe import FLOATS
 from .spec import Form
 from .tensors import as_operator
 
-WANTED_BY_DEFAULT = ("q", "k", "v", "bias", "sinks")
+_WANTED_BY_DEFAULT = ("q", "k", "v", "bias", "sinks")
 
 
 class Gradients(NamedTuple):
@@ -56,8 +56,7 @@ def attention_backward(
     """
     if "block_table" in options:
         raise Error("there is no gradient through a paged cache; gather its pages first")
-    if options.get("dropout") and options.get("seed") is None:
-        raise Error("dropout needs the seed of the forward pass, to drop the same scores again")
+    require_seed(options)
     if lse is None:
         raise Error("lse is needed; get it from the forward pass with return_lse=True")
     if (cu_seqlens_q is None) != (cu_seqlens_k is None):
@@ -87,10 +86,20 @@ def attention_backward(
     return Gradients(**named, captured=tuple(map(found.get, range(len(captured)))))
 
 
+def require_seed(options: dict[str, Any]) -> None:
+    if options.get("dropout") and options.get("seed") is None:
+        raise Error("dropout needs the seed of the forward pass, to drop the same scores again")
+
+
+def wanted_names(wanted: Iterable[str | int] | None) -> set[str | int]:
+    if isinstance(wanted, str | int):
+        return {wanted}
+    return set(_WANTED_BY_DEFAULT if wanted is None else wanted)
+
+
 def _chosen(inputs: dict[str | int, Any], wanted: Iterable[str | int] | None) -> list[str | int]:
     """An option that is not given, or an array of integers, has no gradient."""
-    wanted = WANTED_BY_DEFAULT if wanted is None else wanted
-    names = {wanted} if isinstance(wanted, str | int) else set(wanted)
+    names = wanted_names(wanted)
     for name in names - inputs.keys():
         raise Error(f"wanted holds {name!r}; expected some of {', '.join(map(repr, inputs))}")
     given = (name for name, array in inputs.items() if name in names and array is not None)

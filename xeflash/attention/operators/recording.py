@@ -3,6 +3,7 @@
 from inspect import signature
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,7 +15,7 @@ from ..calls import DEFAULTS
 from ..options import Options
 from ..tensors import SEEDS
 from ..tracing import trace
-from ..training import WANTED_BY_DEFAULT, Gradients
+from ..training import Gradients, require_seed, wanted_names
 from . import caches, functions, kernels, rules
 from .schema import NAMED, Call, as_tensor
 
@@ -80,12 +81,8 @@ def _forward(options: dict[str, Any], by_token: bool) -> Any:
 
 
 def _backward(options: dict[str, Any]) -> Gradients:
-    if options["dropout"] and options["seed"] is None:
-        raise Error("dropout needs the seed of the forward pass, to drop the same scores again")
-    wanted = options.get("wanted")
-    wanted = (
-        WANTED_BY_DEFAULT if wanted is None else (wanted,) if isinstance(wanted, str) else wanted
-    )
+    require_seed(options)
+    wanted = wanted_names(options.get("wanted"))
     if any(name not in Gradients._fields for name in wanted):
         raise Error(
             "while PyTorch follows the call, wanted can only name q, k, v, bias, sinks and "
@@ -141,6 +138,8 @@ def _call(options: dict[str, Any], by_token: bool) -> Call:
 def _seed(seed: Any) -> Any:
     if seed is None:
         return torch.randint(SEEDS, (), device="cpu")  # the draw that `fresh_seed` makes
+    if isinstance(seed, np.integer):
+        seed = int(seed)
     if not isinstance(seed, int | torch.SymInt):
         return seed
     if not 0 <= seed < 2**64:
