@@ -11,15 +11,16 @@ from xeflash_runtime.artifact import ITEM_SIZES, Error
 
 HostArray: TypeAlias = NDArray[Any]
 
-_ML_DTYPES = {"bf16": "bfloat16", "f8e4m3fn": "float8_e4m3fn", "f8e5m2": "float8_e5m2"}
+# The types that NumPy itself lacks, with their names in ml_dtypes and in PyTorch.
+ML_DTYPES = {"bf16": "bfloat16", "f8e4m3fn": "float8_e4m3fn", "f8e5m2": "float8_e5m2"}
 
 
 @functools.cache
 def numpy_dtype(dtype: str) -> np.dtype[Any]:
-    if dtype in _ML_DTYPES:
+    if dtype in ML_DTYPES:
         import ml_dtypes  # Slow to import.
 
-        found: np.dtype[Any] = np.dtype(getattr(ml_dtypes, _ML_DTYPES[dtype]))
+        found: np.dtype[Any] = np.dtype(getattr(ml_dtypes, ML_DTYPES[dtype]))
         return found
     return np.dtype(bool if dtype == "i1" else f"{dtype[0]}{ITEM_SIZES[dtype]}")
 

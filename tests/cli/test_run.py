@@ -28,6 +28,22 @@ def test_bf16_is_stored_as_float32(xeflash, doubling):
     np.testing.assert_array_equal(np.load("out.npz")["out0"], 2 * values, strict=True)
 
 
+@pytest.mark.parametrize("dtype", ["f8E4M3FN", "f8E5M2"])
+def test_fp8_is_stored_as_float32(xeflash, dtype):
+    narrow, wide = f"tensor<4x{dtype}>", "tensor<4xf32>"
+    Path("double.mlir").write_text(f"""
+    func.func @double(%x: {narrow}) -> {narrow} {{
+      %wide = arith.extf %x : {narrow} to {wide}
+      %sum = arith.addf %wide, %wide : {wide}
+      %y = arith.truncf %sum : {wide} to {narrow}
+      return %y : {narrow}
+    }}""")
+    values = np.arange(4, dtype=np.float32)
+    np.savez("in.npz", arg0=values)
+    xeflash("run", "double.mlir", "--inputs", "in.npz", "-o", "out.npz", "--check")
+    np.testing.assert_array_equal(np.load("out.npz")["out0"], 2 * values, strict=True)
+
+
 def test_sizes_and_seeds(xeflash, doubling):
     def drawn(seed):
         xeflash("run", doubling(), "--size", "arg0.size0=3", "--seed", seed, "-o", "out.npz")

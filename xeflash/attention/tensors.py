@@ -8,12 +8,12 @@ from typing import Any, TypeVar, cast
 
 from xeflash_runtime.arguments import Argument
 from xeflash_runtime.artifact import Error
-from xeflash_runtime.dtypes import HostArray, numpy_dtype
+from xeflash_runtime.dtypes import ML_DTYPES, HostArray, numpy_dtype
 from xeflash_runtime.resident import wrap_usm
 
 SEEDS = 2**63 - 1
 
-_NOT_IN_NUMPY = {"bfloat16": "bf16", "float8_e4m3fn": "f8e4m3fn", "float8_e5m2": "f8e5m2"}
+_NOT_IN_NUMPY = {name: dtype for dtype, name in ML_DTYPES.items()}
 _ADDED_TO_NUMPY = 2  # what `dtype.isbuiltin` says of the types of ml_dtypes
 
 Function = TypeVar("Function", bound=Callable[..., Any])

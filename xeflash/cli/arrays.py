@@ -1,4 +1,7 @@
-"""The arrays of `xeflash run`: drawn at random, or in .npz files that hold bf16 as float32."""
+"""The arrays of `xeflash run`: drawn at random, or in .npz files.
+
+Such a file cannot hold the types that NumPy lacks, bf16 and fp8, so float32 stands for them.
+"""
 
 import io
 import math
@@ -10,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from xeflash_runtime.artifact import Array, Error, evaluate, names_in
-from xeflash_runtime.dtypes import HostArray, numpy_dtype
+from xeflash_runtime.dtypes import ML_DTYPES, HostArray, numpy_dtype
 
 _BATCH, _LENGTH = 2, 128
 _TRUE_SHARE = 0.8
@@ -86,19 +89,19 @@ def _numbers(stored: Mapping[str, Any], name: str, path: str) -> HostArray:
     if array.dtype.kind == "V":
         raise Error(
             f"{name} in {path} holds raw bytes ({array.dtype.str}), which is how numpy.savez "
-            "writes bfloat16; save it with .astype(numpy.float32)"
+            "writes bfloat16 and fp8; save it with .astype(numpy.float32)"
         )
     return array
 
 
 def _as_declared(array: HostArray, declared: Array) -> HostArray:
-    stands_for_bf16 = declared.dtype == "bf16" and array.dtype.name == "float32"
-    return array.astype(numpy_dtype("bf16")) if stands_for_bf16 else array
+    is_stand_in = declared.dtype in ML_DTYPES and array.dtype.name == "float32"
+    return array.astype(numpy_dtype(declared.dtype)) if is_stand_in else array
 
 
 def as_npz(arrays: Sequence[HostArray]) -> bytes:
     file = io.BytesIO()
-    stored = (x.astype(np.float32) if x.dtype.name == "bfloat16" else x for x in arrays)
+    stored = (x.astype(np.float32) if x.dtype.name in ML_DTYPES.values() else x for x in arrays)
     named: dict[str, Any] = {f"out{number}": array for number, array in enumerate(stored)}
     np.savez(file, **named)
     return file.getvalue()
