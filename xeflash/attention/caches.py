@@ -27,9 +27,7 @@ def quantize(array: Any, dtype: Any = "int8", *, device: str | Device = "auto") 
         dtype: "int8", "float8_e4m3fn" or "float8_e5m2", by name or as a library's dtype.
         device: By default, where the array is.
     """
-    name = getattr(dtype, "__name__", str(dtype).removeprefix("torch."))
-    if name not in STORED_AS:
-        raise Error(f"dtype must be one of {', '.join(map(repr, STORED_AS))}, not {dtype!r}")
+    name = quantised_name(dtype)
     given = adopt("array", array)
     _require_floats("array", given)
     if not given.ndim or not given.shape[-1]:
@@ -115,6 +113,14 @@ def append(
         guarded=guarded,
     )
     run_beside(spec, arrays, device)
+
+
+def quantised_name(dtype: Any) -> str:
+    """The key in `STORED_AS` for a name, or for a dtype of NumPy's or PyTorch's."""
+    name = getattr(dtype, "__name__", str(dtype).removeprefix("torch."))
+    if name not in STORED_AS:
+        raise Error(f"dtype must be one of {', '.join(map(repr, STORED_AS))}, not {dtype!r}")
+    return name
 
 
 def _require_floats(name: str, array: Argument, allowed: tuple[str, ...] = FLOATS) -> None:

@@ -7,18 +7,15 @@ from torch import Tensor
 
 from xeflash_runtime.artifact import Error
 
+from ..caches import quantised_name
 from ..tensors import refuse_tangent
 from . import kernels
 from .rules import one_by_one
 from .schema import as_tensor
 
-_QUANTISED = {name: getattr(torch, name) for name in ("int8", "float8_e4m3fn", "float8_e5m2")}
-
 
 def quantize(array: Tensor, dtype: Any = "int8", device: str | None = "auto") -> Any:
-    name = getattr(dtype, "__name__", str(dtype).removeprefix("torch."))
-    if name not in _QUANTISED:
-        raise Error(f"dtype must be one of {', '.join(map(repr, _QUANTISED))}, not {dtype!r}")
+    name = quantised_name(dtype)
     _refuse_derivatives("quantize", {"array": array})
     return _quantize(array, name, device)
 
@@ -54,7 +51,7 @@ def _quantize_plainly(array: Tensor, dtype: str, device: str | None) -> tuple[Te
 
 def _quantize_types(array: Tensor, dtype: str, device: str | None) -> tuple[Tensor, Tensor]:
     scale = array.new_empty(array.shape[:-1], dtype=torch.float32)
-    return array.new_empty(array.shape, dtype=_QUANTISED[dtype]), scale
+    return array.new_empty(array.shape, dtype=getattr(torch, dtype)), scale
 
 
 def _quantize_mapped(info: Any, dimensions: Any, array: Tensor, *others: Any) -> Any:
