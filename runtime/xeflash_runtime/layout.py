@@ -64,6 +64,14 @@ class Layout:
         """The same view in another buffer."""
         return Layout(self.shape, self.strides, self.itemsize, offset, misalignment, nbytes)
 
+    def misaligned_by(self, position: int) -> "Layout":
+        """A layout from `of`, moved so that element 0 is `position` bytes past an aligned address.
+
+        The buffer still starts at an aligned address, so it grows at its front.
+        """
+        lead = (position - self.misalignment) % ALIGNMENT
+        return self.placed(self.offset + lead // self.itemsize, position, lead + self.nbytes)
+
 
 @lru_cache
 def smallest(

@@ -40,10 +40,7 @@ class MappedMemory(CopiedMemory):
         layout = Layout.of(array)
         if min(array.nbytes, layout.nbytes) <= SNAPSHOT_BYTES:
             return super().layout(array)
-        position = self.position(array)
-        lead = (position - layout.misalignment) % ALIGNMENT
-        offset = layout.offset + lead // layout.itemsize
-        return layout.placed(offset, position, lead + layout.nbytes)
+        return layout.misaligned_by(self.position(array))
 
     def bind(self, array: HostArray, layout: Layout, access: str, slot: int | None) -> Any:
         if slot is None:  # a constant, which is contiguous, and is copied once

@@ -79,14 +79,7 @@ class SimulatedMemory(Memory[SimulatedQueue]):
 
     def layout(self, array: HostArray) -> Layout:
         layout = Layout.of(array)
-        if array.size == 0:
-            return layout
-        position = self.position(array)
-        lead = (position - layout.misalignment) % ALIGNMENT
-        offset = layout.offset + lead // layout.itemsize
-        return dataclasses.replace(
-            layout, offset=offset, misalignment=position, nbytes=lead + layout.nbytes
-        )
+        return layout.misaligned_by(self.position(array)) if array.size else layout
 
     def bind(self, array: HostArray, layout: Layout, access: str, slot: int | None) -> Buffer:
         buffer = self.queue.allocate(layout.nbytes)
@@ -107,6 +100,7 @@ def _elements(memory: HostArray, layout: Layout) -> HostArray:
 
 @functools.cache
 def _open(target: str) -> SimulatedQueue:
+    """One for each target, so that two simulators do not take each other's arrays."""
     return SimulatedQueue()
 
 
