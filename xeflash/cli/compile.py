@@ -74,10 +74,7 @@ def _function(options: Namespace, units: Units) -> Function:
     if variant != Variant():
         raise Error("the options that describe attention need --attention, and no file")
 
-    from xeflash_lowering.reader import read  # Slow to import.
-
-    source = Source.from_file(options.file)
-    return read(source.text, source.name, options.func)
+    return Source.from_file(options.file).function(options.func)
 
 
 def _destination(options: Namespace) -> Path:

@@ -14,7 +14,7 @@ from ..report import Executed, execute
 from ..report.executed import SAMPLE_THREADS
 from ..report.timing import LOADS
 from .arrays import draw, read_npz
-from .options import size
+from .options import add_size
 
 _LEAST_SHARE = 0.01
 
@@ -23,14 +23,7 @@ def add_options(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("a call to emulate; any of these asks for one")
     inputs = group.add_mutually_exclusive_group()
     inputs.add_argument("--inputs", metavar="FILE.npz", help="holds arg0, arg1, ...")
-    inputs.add_argument(
-        "--size",
-        type=size,
-        action="append",
-        default=[],
-        metavar="argN.sizeM=SIZE",
-        help="a dynamic dimension of the random inputs; may be repeated",
-    )
+    add_size(inputs)
     group.add_argument(
         "--strides",
         type=_strides,

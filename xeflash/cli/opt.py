@@ -2,7 +2,6 @@
 
 from argparse import ArgumentParser, Namespace
 
-from xeflash_lowering.reader import read
 from xeflash_lowering.transforms import TRANSFORMS, optimize, parse_passes
 
 from ..programs.source import Source
@@ -26,5 +25,5 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> None:
     transforms = [transform for text in options.passes for transform in parse_passes(text)]
-    source = Source.from_file(options.file)
-    write(options.output, optimize(read(source.text, source.name, options.func), transforms))
+    function = Source.from_file(options.file).function(options.func)
+    write(options.output, optimize(function, transforms))

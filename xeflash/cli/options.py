@@ -3,6 +3,7 @@
 import math
 from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Callable, Collection
+from typing import Any
 
 
 def add_func(parser: ArgumentParser) -> None:
@@ -14,6 +15,17 @@ def add_device(parser: ArgumentParser) -> None:
         "--device", default="auto", help="one that `xeflash devices` lists (default: auto)"
     )
     parser.add_argument("--target", help="overrides the target that follows from the device")
+
+
+def add_size(parser_or_group: Any) -> None:
+    parser_or_group.add_argument(
+        "--size",
+        type=_size,
+        action="append",
+        default=[],
+        metavar="argN.sizeM=SIZE",
+        help="a dynamic dimension of the random inputs; may be repeated",
+    )
 
 
 def natural(text: str) -> int:
@@ -28,7 +40,7 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def size(text: str) -> tuple[str, int]:
+def _size(text: str) -> tuple[str, int]:
     name, equals, value = text.partition("=")
     if not equals:
         raise ArgumentTypeError(f"expected something like arg0.size2=1000, not {text!r}")

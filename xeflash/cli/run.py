@@ -15,7 +15,7 @@ from ..check.outputs import outputs_of
 from ..programs.compiling import compile_source, resolve
 from ..programs.source import Source
 from .arrays import as_npz, draw, read_npz
-from .options import add_device, add_func, natural, size
+from .options import add_device, add_func, add_size, natural
 from .output import write
 
 
@@ -27,14 +27,7 @@ def configure(parser: ArgumentParser) -> None:
     inputs.add_argument(
         "--inputs", metavar="FILE.npz", help="holds arg0, ..., and any out0, ... to compare with"
     )
-    inputs.add_argument(
-        "--size",
-        type=size,
-        action="append",
-        default=[],
-        metavar="argN.sizeM=SIZE",
-        help="a dynamic dimension of the random inputs; may be repeated",
-    )
+    add_size(inputs)
     parser.add_argument("--seed", type=natural, default=0, help="of the random inputs (default: 0)")
     parser.add_argument("-o", "--output", metavar="FILE.npz", help="gets out0, out1, ...")
     parser.add_argument("--check", action="store_true", help="compare with the NumPy interpreter")
@@ -130,8 +123,6 @@ def _compare(
 def _check(
     source: Source, func: str | None, inputs: Sequence[HostArray], outputs: Sequence[HostArray]
 ) -> list[Agreement]:
-    from xeflash_lowering.reader import read
-
     from ..check.interpreted import check
 
-    return check(read(source.text, source.name, func), inputs, outputs)
+    return check(source.function(func), inputs, outputs)

@@ -14,7 +14,7 @@ from ..bench.workloads import DTYPES, STANDARD, parse_shape
 from ..programs import tuning_store as store
 from ..programs.source import Source
 from .arrays import draw
-from .options import add_device, add_func, duration, names, size
+from .options import add_device, add_func, add_size, duration, names
 from .table import table
 
 if TYPE_CHECKING:
@@ -36,15 +36,8 @@ def configure(parser: ArgumentParser) -> None:
     what("--forget", type=names(), metavar="ID[,...]", help="remove results; all removes every one")
     add_device(parser)
     add_func(parser)
+    add_size(parser)
     add = parser.add_argument
-    add(
-        "--size",
-        type=size,
-        action="append",
-        default=[],
-        metavar="argN.sizeM=SIZE",
-        help="a dynamic dimension of the MLIR function; may be repeated",
-    )
     add(
         "--dtype",
         type=names(DTYPES),
@@ -87,14 +80,12 @@ def _subjects(options: Namespace, device: Device) -> Iterator["Subject"]:
     from ..tune.subjects import from_function, from_workload
 
     if options.file:
-        from xeflash_lowering.reader import read
-
         from ..programs.compiling import compile_source
 
         source = Source.from_file(options.file)
         arguments = compile_source(source, options.func, device).artifact.manifest.arguments
         inputs = draw(arguments, dict(options.size), seed=0)
-        yield from_function(source.name, read(source.text, source.name, options.func), inputs)
+        yield from_function(source.name, source.function(options.func), inputs)
     workloads = [_WORKLOADS[name] for name in options.workload or ()]
     for workload in workloads + [parse_shape(text) for text in options.shape or ()]:
         for dtype in options.dtype or ["f16"]:

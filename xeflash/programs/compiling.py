@@ -6,6 +6,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache as once
+from functools import partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
@@ -48,11 +49,7 @@ def resolve(device: str | Device, target: str | None = None) -> Device:
 
 
 def compile_source(source: Source, func: str | None, device: Device) -> Program:
-    def read() -> "Function":
-        from xeflash_lowering.reader import read
-
-        return read(source.text, source.name, func)
-
+    read = partial(source.function, func)
     return Program(cached_artifact(read, (source.text, repr(func)), device), device)
 
 

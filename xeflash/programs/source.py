@@ -4,8 +4,12 @@ import os
 import sys
 from contextlib import nullcontext
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from xeflash_runtime.artifact import Error
+
+if TYPE_CHECKING:
+    from xeflash_lowering.ir.program import Function
 
 MAX_LENGTH = 2**30
 
@@ -43,6 +47,12 @@ class Source:
             raise Error(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
         # Bytes that are not UTF-8 can only be in a comment or a string, where they do no harm.
         return cls(data.decode("utf-8", "replace"), "<stdin>" if path == "-" else path)
+
+    def function(self, name: str | None) -> "Function":
+        """The function of that name, which a program with only one can do without."""
+        from xeflash_lowering.reader import read  # Slow to import.
+
+        return read(self.text, self.name, name)
 
 
 def _require_length(name: str, length: int) -> None:
