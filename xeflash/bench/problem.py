@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from xeflash_runtime.allocation import aligned_empty
+from xeflash_runtime.allocation import aligned_copy
 from xeflash_runtime.dtypes import HostArray
 
 from ..check.accuracy import Agreement, compare
@@ -56,14 +56,16 @@ class Problem:
 
 
 class _Placer:
-    """Makes contiguous, aligned copies, so that every contender gets memory of the same kind."""
+    """Makes contiguous, aligned copies, so that every contender gets memory of the same kind.
+
+    `seconds` totals the time that this has taken, which is no part of a contender's first call.
+    """
 
     seconds = 0.0
 
     def __call__(self, array: HostArray) -> HostArray:
         start = time.perf_counter()
-        copy = aligned_empty(array.shape, array.dtype)
-        copy[...] = array
+        copy = aligned_copy(array)
         self.seconds += time.perf_counter() - start
         return copy
 

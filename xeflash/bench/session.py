@@ -9,8 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from xeflash_runtime.errors import Error
-
+from ..check.outcome import explain
 from .contenders.base import Call, Contender, Runner
 from .problem import Problem, placed
 from .results import Attempt
@@ -114,8 +113,7 @@ def _screen(attempt: Attempt, build: Callable[[], Runner], problem: Problem) -> 
         attempt.first_call = time.perf_counter() - start - (placed.seconds - copying)
         agreement = problem.judge(runner.read(result))
     except Exception as error:  # A peer may refuse a form with any kind of exception.
-        kind = "" if isinstance(error, Error) else f"{type(error).__name__}: "
-        attempt.failure = kind + str(error).strip().partition("\n")[0][:200]
+        attempt.failure = explain(error).partition("\n")[0][:200]
         return None
     attempt.error = agreement.error
     if not agreement.holds:

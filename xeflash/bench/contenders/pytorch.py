@@ -11,6 +11,7 @@ import torch
 from xeflash_runtime.dtypes import HostArray
 from xeflash_runtime.errors import Error
 
+from ...attention.tensors import as_numpy, to_tensor
 from ...check.workload import Workload
 from ..machine import cores
 from ..problem import Problem, placed
@@ -141,12 +142,12 @@ class PyTorch(Contender):
 
 
 def _banded(band: Band, widen: bool, threads: int) -> Runner:
-    attend, dtype, mask = _in_f32 if widen else _attention, band.problem.q.dtype, band.mask()
+    attend, mask = _in_f32 if widen else _attention, band.mask()
     offsets = tensor(mask.astype("f4") if widen else mask, "cpu")
 
     def call() -> HostArray:
         out = attend(*(tensor(x, "cpu") for x in band.operands()), attn_mask=offsets)
-        return band.restore(out.view(torch.uint8).numpy().view(dtype))
+        return band.restore(as_numpy(out))
 
     return Runner([call], activate=partial(torch.set_num_threads, threads))
 
@@ -159,9 +160,7 @@ def mask_options(workload: Workload, dtype: np.dtype[Any], device: str) -> dict[
 
 
 def tensor(array: HostArray, device: str) -> Any:
-    if array.dtype.name == "bfloat16":
-        return torch.from_numpy(array.view("i2")).view(torch.bfloat16).to(device)
-    return torch.from_numpy(array).to(device)
+    return to_tensor(array).to(device)
 
 
 def read_tensor(result: Any) -> HostArray:
