@@ -16,6 +16,7 @@ _CONDITION = re.compile(r"\s*\((\w\w)\)f(\d\.\d)")
 _BRANCHES = ("goto", "jmpi", "while")
 _TYPE_BYTES = {"b": 1, "w": 2, "hf": 2, "bf": 2, "q": 8, "df": 8}
 _DPAS_ROW_BYTES = 32
+FULL_DPAS_ROWS = 8
 # The field that holds a message's response length cannot hold 32.
 _CLIPPED_LENGTH = 31
 
@@ -82,9 +83,8 @@ class Instruction:
     def jumps_to(self) -> int | None:
         if not self.targets or self.operation not in _BRANCHES:
             return None
-        return self.targets[
-            -1 if self.opcode == "goto.b" else 0
-        ]  # that names the loop's exit first
+        # A backward `goto` names the loop's exit first, and its head last.
+        return self.targets[-1 if self.opcode == "goto.b" else 0]
 
     @property
     def is_dpas(self) -> bool:

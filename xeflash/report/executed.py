@@ -14,9 +14,9 @@ import numpy as np
 from xeflash_runtime.devices import Device
 
 from . import emulator, timing
+from .assembly import FULL_DPAS_ROWS
 
 SAMPLE_THREADS = 256
-_FULL_DPAS_ROWS = 8
 # The timing model replays at most about so many instructions, and interpolates for other paths.
 _MOST_MODELLED = 100_000
 
@@ -85,7 +85,7 @@ class Executed:
                 rows += count * instruction.dpas_rows
         trips = float(self._counts[span.start]) if span else self.threads
         ranked = dict(sorted(mix.items(), key=lambda item: -item[1]))
-        return Part(span, trips, ranked, rows / _FULL_DPAS_ROWS)
+        return Part(span, trips, ranked, rows / FULL_DPAS_ROWS)
 
     @property
     def matrix_cycles(self) -> float:

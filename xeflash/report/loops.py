@@ -5,11 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from .assembly import Instruction
+from .assembly import FULL_DPAS_ROWS, Instruction
 
 _Test: TypeAlias = Callable[[Instruction], bool]
-
-_FULL_DPAS_ROWS = 8
 
 
 @dataclass(frozen=True)
@@ -25,7 +23,7 @@ class Loop:
     @property
     def dpas(self) -> float:
         """In DPAS of eight rows."""
-        return sum(instruction.dpas_rows for instruction in self.path) / _FULL_DPAS_ROWS
+        return sum(instruction.dpas_rows for instruction in self.path) / FULL_DPAS_ROWS
 
     @property
     def others(self) -> int:

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .assembly import Instruction
+from .assembly import FULL_DPAS_ROWS, Instruction
 from .gpus import Design
 
 _FLOAT, _INTEGER, _MATH, _MATRIX, _SEND, _NONE, _CACHE = range(7)
@@ -102,7 +102,7 @@ def _pipe(instruction: Instruction, design: Design) -> tuple[int, int]:
     """The pipe, and the cycles for which it is busy."""
     name = instruction.operation
     if instruction.is_dpas:
-        return _MATRIX, instruction.dpas_rows * (design.dpas_cycles or 0) // 8
+        return _MATRIX, instruction.dpas_rows * (design.dpas_cycles or 0) // FULL_DPAS_ROWS
     if name in ("sync", "nop"):
         return _NONE, 0
     if name == "send":
