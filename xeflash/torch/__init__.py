@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from xeflash_runtime.artifact import Error
 
 if find_spec("torch") is None:
-    raise Error("xeflash.torch needs PyTorch: pip install 'xeflash[torch]'")
+    raise Error("xeflash.torch needs PyTorch: pip install '.[torch]' in xeflash's clone")
 
 from . import backend, huggingface, switch
 from .calling import set_device
