@@ -15,8 +15,9 @@ from xeflash_runtime.dtypes import HostArray
 Bytes: TypeAlias = NDArray[np.uint8]
 
 _AddressSpace: Any = ctypes.c_char * 2**62
-# NumPy's ABI puts an array's address right after its object header. So this has that address at
-# an eighth of the array's `id`. Indexing it is three times as quick as any way through ctypes.
+# `ADDRESSES[id(array) >> 3]` is the address of an array's elements, read three times as quickly as
+# through ctypes. NumPy's ABI keeps that address in the word after the object header, and this is
+# all of memory as 8-byte words, shifted by one such header.
 ADDRESSES = memoryview(_AddressSpace.from_address(object.__basicsize__)).cast("B").cast("Q")
 
 

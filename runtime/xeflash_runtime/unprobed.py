@@ -101,7 +101,8 @@ class UnprobedProgram:
         no written one overlaps another. That is not checked.
 
         Args:
-            alike: At first empty, and shared by those whose arrays have the same dtypes and ranks.
+            alike: A cache of routes, at first empty. Callers whose arrays have the same dtypes
+                and ranks may share one.
         """
         if self._planner.integers:
             return self.checking

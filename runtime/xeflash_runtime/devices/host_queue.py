@@ -40,7 +40,8 @@ def _arranger(kinds: tuple[str, ...]) -> Callable[[Sequence[int]], Sequence[int]
 class _EveryThreadAtOnce(Turn):
     """Host calls share nothing but the pool, which looks after itself."""
 
-    # This takes any arguments and gives a false value, far sooner than a function in Python could.
+    # Both must do nothing, in every call. `"".format` takes any arguments and returns a false
+    # value, and is far quicker than a function in Python.
     __enter__ = __exit__ = staticmethod("".format)  # type: ignore[assignment]
 
 

@@ -18,9 +18,9 @@ from xeflash_runtime.host.records import ARRAY_DATA, Call, Launch, Settings
 from xeflash_runtime.host.systems import failed, system_for
 
 # Times are in nanoseconds. A launch is judged by what it took the last time, or has taken so far.
-# Less work than this stays with the caller.
+# A shorter launch than this runs on the calling thread alone.
 _SHARE = 5_000
-# Less than this is offered to workers that are awake, and wakes one only in a burst of launches.
+# A shorter launch than this wakes no sleeping worker, unless it closely follows another launch.
 _WAKE = 60_000
 # How long a thread spins before it sleeps.
 _SPIN = 100_000

@@ -185,5 +185,5 @@ def _of_row(x: Inputs, statistic: Tensor) -> Expr:
 
 
 def _queries_last(x: Inputs, row: list[Place]) -> list[Place]:
-    """So that neighbouring queries have their statistics side by side."""
+    """Ragged rows are (token, head). Reversed, a head's queries have adjacent statistics."""
     return row[::-1] if "spans" in x else row

@@ -9,6 +9,7 @@ indices, which the compiler differentiates and fuses like any other. PyTorch run
 graph eagerly, so no C++ compiler is needed.
 
 nodes      what the nodes of Dynamo's graph are
+layouts    views that only rearrange the batch and the heads
 products   matrix products, however they are spelt
 weights    from the product with V down to each softmax
 scores     from a softmax down to the product of Q and K
