@@ -155,3 +155,8 @@ def test_wanted_may_be_any_iterable_while_autograd_follows(qkv):
     assert found.q is not None and found.k is None
     with pytest.raises(xeflash.Error, match="wanted can only name"):
         xeflash.attention_backward(out, *qkv, out, lse, wanted=0)
+
+
+def test_a_paged_call_needs_its_lengths_while_autograd_follows(torch, qkv):
+    with pytest.raises(xeflash.Error, match="kv_lengths is needed"):
+        xeflash.attention_paged(*qkv, torch.zeros((1, 1), dtype=torch.int32), None)

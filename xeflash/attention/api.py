@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from xeflash_runtime.artifact import Error
 from xeflash_runtime.devices import Device
 
 from . import lengths
@@ -112,8 +111,7 @@ def attention_paged(
         cu_seqlens_q: Where each entry's queries start, and then the number of tokens.
         options: Those of `attention`.
     """
-    if kv_lengths is None:
-        raise Error("kv_lengths is needed, to say how much of each entry's pages is in use")
+    lengths.require_for_pages(kv_lengths)
     table = lengths.integers("block_table", block_table)
     arrays = {"q": q, "k_cache": k_cache, "v_cache": v_cache, "block_table": table}
     options["kv_lengths"] = kv_lengths

@@ -70,3 +70,8 @@ def refuse(name: str, values: HostArray, wrong: HostArray, reason: str, start: i
         at = tuple(np.argwhere(wrong)[0])
         index = f"[{', '.join(str(each + start) for each in at)}]" if at else ""
         raise Error(f"{name}{index} is {values[at]}, but {reason}")
+
+
+def require_for_pages(kv_lengths: object) -> None:
+    if kv_lengths is None:
+        raise Error("kv_lengths is needed, to say how much of each entry's pages is in use")

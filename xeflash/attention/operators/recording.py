@@ -12,6 +12,7 @@ from xeflash_runtime.devices import Device
 
 from ..blocks import BlockMask
 from ..calls import DEFAULTS
+from ..lengths import require_for_pages
 from ..options import Options
 from ..tensors import SEEDS
 from ..tracing import trace
@@ -56,9 +57,9 @@ def record(
         return caches.append(**given)
     if name == "quantize":
         return caches.quantize(**given)
-    for cache in ("k", "v"):
-        if name == "attention_paged" and f"{cache}_cache" in given:
-            given[cache] = given.pop(f"{cache}_cache")
+    if name == "attention_paged":
+        require_for_pages(given.get("kv_lengths"))
+        given = {option.removesuffix("_cache"): value for option, value in given.items()}
     for option in given:
         if option not in DEFAULTS and option not in _OWN_OPTIONS[name]:
             raise Error(f"unknown option {option}; expected one of {', '.join(DEFAULTS)}")
