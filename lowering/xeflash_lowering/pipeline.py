@@ -40,6 +40,7 @@ from .passes.program.raise_loops import raise_loops
 from .passes.softmax.match import first_softmax
 from .passes.softmax.split_keys import split_keys
 from .passes.tiling.chained_sums import separate_sums
+from .passes.tiling.join_rows import as_scheduled
 from .passes.tiling.peel_rows import peel_rows
 from .passes.tiling.reorder import read_in_order
 from .passes.tiling.share_axes import share_axes
@@ -125,7 +126,7 @@ class Compilation:
             if schedule.surveys:
                 *surveys, kernel = survey_mask(kernel, nest.rows, schedule.rows)
                 kernels += surveys
-            busy = nest.tiles(schedule)
+            busy = as_scheduled(nest, schedule).tiles(schedule)
             wanted = self.target.tiles_wanted(schedule) // busy if busy else 1
             length = nest.size(nest.long_axis)
             if first_softmax(kernel):

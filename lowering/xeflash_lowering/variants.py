@@ -15,7 +15,7 @@ from .passes.masks.bounds import bound_loops
 from .passes.softmax.online import online_softmax
 from .passes.tiling.chained_sums import fold_chained_sums
 from .passes.tiling.crosswise import CrosswiseSum, add_crosswise_sum, find_crosswise_sum
-from .passes.tiling.join_rows import join_rows
+from .passes.tiling.join_rows import as_scheduled
 from .passes.tiling.reorder import read_in_order
 from .passes.tiling.stretches import sum_in_stretches
 from .passes.tiling.tile import tile
@@ -59,7 +59,7 @@ class Variant:
 
     @cached_property
     def _joined(self) -> Nest:
-        return (self.schedule.joins_rows and join_rows(self.nest)) or self.nest
+        return as_scheduled(self.nest, self.schedule)
 
     @cached_property
     def online(self) -> Compute:

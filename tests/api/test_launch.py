@@ -106,7 +106,8 @@ def test_the_heads_of_a_group_count_as_rows_on_a_cpu():
     host = xeflash.find_device("host")
     rows = [4 * classify(8, 4, n, 600, host).queries for n in (2, 3, 4, 5, 12)]
     assert rows == [8, 16, 16, 32, 48]
-    assert classify(8, 4, 13, 600, host) == classify(8, 4, 512, 600, host)
+    # Some options keep the heads apart, and then a class of long queries would pad each.
+    assert classify(8, 4, 13, 600, host).queries == 16
 
 
 def test_int8_is_used_only_for_calls_that_are_long_enough():

@@ -72,11 +72,13 @@ def _least_class(rows: int) -> int:
 
 def _queries_on_a_cpu(heads: int, group: int, queries: int, keys: int) -> int:
     """The heads of a group share their tiles, so each query is so many rows."""
-    if (rows := _least_class(queries * group)) != _MANY:
+    if (alone := _least_class(queries)) != _MANY:
         # Sentences and prompts come in every length. Where they attend to themselves, the rows
         # that pad a whole tile cost little beside the rest of a model.
-        padding = heads * (_WHOLE.rows - rows) * keys
-        return _MANY if keys == queries and padding < _SCORES_WORTH_A_KERNEL else rows // group
+        if keys == queries and heads * (_WHOLE.rows - alone) * keys < _SCORES_WORTH_A_KERNEL:
+            return _MANY
+        rows = _least_class(queries * group)
+        return alone if rows == _MANY else rows // group
     tile = _best_tile(queries * group, _TILES if group <= _MOST_IN_SHORTER_TILES else [_WHOLE])
     left_over, three_tiles = queries % _WHOLE.rows, 3 * _WHOLE.rows
     is_peeled = group == 1 and queries > three_tiles and 0 < left_over <= 8  # as a class token is

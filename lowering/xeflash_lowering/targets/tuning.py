@@ -12,6 +12,7 @@ from typing import TypeAlias
 from ..ir.expr import Axis, Load
 from ..ir.index import upper_bound
 from ..ir.rewrite import find
+from ..passes.tiling.join_rows import as_scheduled
 from ..schedule.nest import Nest
 from ..schedule.tiles import Schedule
 from .base import Target
@@ -45,7 +46,7 @@ def choices(target: Target, nest: Nest, default: Schedule) -> dict[str, list[int
     """The legal values of each field that has several. Any combination of them is legal."""
     if not nest.products:
         return {}
-    found = target.choices(nest, default)
+    found = target.choices(as_scheduled(nest, default), default)
     if not nest.chained:
         del found["keys"]
     elif nest.size(nest.products[0].axis) <= default.depth:

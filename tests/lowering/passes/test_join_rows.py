@@ -4,6 +4,7 @@ import math
 
 import pytest
 
+from linalg_writer import Writer
 from random_programs import Oracle
 from xeflash_lowering.ir.affine import corner
 from xeflash_lowering.ir.dtypes import F32
@@ -14,7 +15,10 @@ from xeflash_lowering.ir.program import Function, define
 from xeflash_lowering.ir.rewrite import walk
 from xeflash_lowering.ir.scalar import op, select
 from xeflash_lowering.passes.tiling.join_rows import join_rows
+from xeflash_lowering.pipeline import Compilation
+from xeflash_lowering.reader import read
 from xeflash_lowering.schedule.nest import describe
+from xeflash_lowering.targets.registry import find_target
 
 j, c = Axis("j", 9), Axis("c", 5)
 
@@ -68,3 +72,12 @@ def test_heads_with_keys_of_their_own_stay_apart():
 )
 def test_heads_stay_apart_where_joining_would_slow_them(change):
     assert join_rows(describe(attention(change))) is None
+
+
+def test_the_keys_are_split_by_how_many_tiles_the_joined_rows_make():
+    w = Writer()
+    q, k, v = w.argument(8, 8, 64), w.argument(32768, 64), w.argument(32768, 64)
+    out = w.contract("gij,jd->gid", w.softmax(w.contract("gik,jk->gij", q, k)), v)
+    compilation = Compilation(read(w.finish(out)), target := find_target("cpu"))
+    ((first,), _) = compilation.vector.launches
+    assert math.prod(axis.extent.value for axis in first.grid) == target.workers

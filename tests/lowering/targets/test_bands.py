@@ -1,5 +1,6 @@
 """A CPU leaves out the keys that a stretch of rows cannot see, wherever the band's edges fall."""
 
+import math
 import sys
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 import xeflash
 from api.reference import BF16, assert_close, inputs, reference
 from guard_pages import between_unreadable_pages
+from linalg_writer import Writer
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the guard pages need mprotect")
 
@@ -52,3 +54,20 @@ def test_a_few_queries_of_a_group_share_their_keys(queries):
     expected, expected_lse = reference(*arrays, **options)
     assert_close(out, expected)
     np.testing.assert_allclose(lse, expected_lse, atol=1e-3)
+
+
+def test_a_mask_that_waits_in_a_buffer_hides_the_last_block_too():
+    """Later keys score far higher, so one that slipped into a maximum would zero the row."""
+    w = Writer()
+    q, k, v, m = (w.argument(*shape) for shape in ((64, 16), (200, 16), (200, 8), (64, 200)))
+    kept = w.each(lambda m: (m < 1) & (w.index(1) <= w.index(0) + 5), m, dtype="i1")
+    scores = w.each(lambda s, x: s.where(x, -math.inf), w.contract("ik,jk->ij", q, k), kept)
+    weights = w.each(lambda p, x: p.where(x, 0), w.softmax(scores, form="safe"), kept)
+    program = xeflash.compile(w.finish(w.contract("ij,jd->id", weights, v)), device="host")
+
+    q, k, v = inputs(1, 1, 1, 64, 200, size=16, values=8)
+    q[..., 0], k[..., 0] = 1, 4 * np.arange(200)
+    expected, _ = reference(q, k, v, scale=1, mask=np.tri(64, 200, 5, dtype=bool))
+    for _ in range(2):  # the second call finds the first one's mask on the stack
+        out = program(q[0, 0], k[0, 0], v[0, 0], np.zeros((64, 200), "f4"))
+        np.testing.assert_allclose(out, expected[0, 0], atol=1e-3)

@@ -16,6 +16,7 @@ from ...ir.expr import Axis, Expr, Fold, Load, Reduce
 from ...ir.patterns import factors, loop_limits
 from ...ir.rewrite import Substitution, axes_in, find, replacer, walk
 from ...schedule.nest import Nest, describe
+from ...schedule.tiles import Schedule
 
 _MOST_MEMBERS = 256
 
@@ -41,6 +42,11 @@ def join_rows(nest: Nest) -> Nest | None:
     compute = compute.map(place).map(replacer(conditions))
     joined = describe(replace(compute, axes=(*axes, *filter(None, [nest.columns]))))
     return joined if joined.rows is rows else None
+
+
+def as_scheduled(nest: Nest, schedule: Schedule) -> Nest:
+    """The nest whose rows the schedule tiles."""
+    return (schedule.joins_rows and join_rows(nest)) or nest
 
 
 def _shared_axes(nest: Nest) -> tuple[Axis, Axis] | None:

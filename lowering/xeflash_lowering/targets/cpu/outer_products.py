@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 from ...ir import index
+from ...ir.dtypes import I1
 from ...ir.expr import ZERO, Axis, Expr, as_index
 from ...ir.kernel import Carry, For, Prefetch, Statement, Write, new_tile, when
 from ...ir.patterns import tensors_read
@@ -99,7 +100,12 @@ class OuterProducts:
         """Whether a trimmed step's last block is whole too, and repeats the last point."""
         if self.job.other not in self.loops.counts or self.job.store.tensor.space != "private":
             return False
-        return self._is_even and (self.loops.hides or not (self.epilogue and self.epilogue.totals))
+        if not (self.epilogue and self.epilogue.totals):
+            return self._is_even
+        # The repeats must be hidden from the totals, and a mask in a buffer ends at the count.
+        read = tensors_read(*(job.store.value for job in self.epilogue.users))
+        is_stale = any(x.space == "private" and x.dtype is I1 for x in read)
+        return self._is_even and self.loops.hides and not is_stale
 
     @property
     def _late(self) -> Epilogue | None:
