@@ -56,6 +56,12 @@ def test_each_case_is_compared_with_its_own_fastest_peer():
     assert not run.errors
 
 
+def test_a_decoding_case_is_held_to_the_bandwidth_that_was_measured_beside_it():
+    run = results(peak=1e12)
+    run.cases[1].bandwidth = 1e9
+    assert "50% of 1 GB/s" in as_text(run)
+
+
 def test_a_figure_above_the_peak_is_an_error():
     (error,) = results(peak=1e9).errors
     assert error.startswith("dense-64 f32, host: above the measured peak")

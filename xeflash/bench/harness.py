@@ -109,12 +109,16 @@ class _Harness:
                     case.timings[name] = Timing(chosen, attempts)
                 elif attempts:
                     raise Error("; ".join(dict.fromkeys(each.failure for each in attempts)))
+        meter = self._meter if workload.decodes else None
+        before = meter.call("bandwidth") if meter else 0
         self._alternate(case)
+        case.bandwidth = max(before, meter.call("bandwidth")) if meter else None
         for name in list(case.timings):
             with self._guarded(case, name) as worker:
                 seconds = worker.call("device_seconds", self._plan.seconds / _ROUNDS)
                 case.timings[name].device_seconds = seconds
         if self.results.above_limits(case):  # The limits may be from a disturbed moment.
+            case.bandwidth = None
             self.measure_limits()
 
     def measure_limits(self) -> None:

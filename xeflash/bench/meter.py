@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import statistics
 import threading
 import time
 from collections.abc import Callable
@@ -41,20 +40,24 @@ class Meter:
         self._share = streamed_bytes // cores() // _PAGE * _PAGE
         self._own = threading.local()
         self._flops: dict[str, float] = {}
-        self._bandwidths: list[float] = []
+        self._bandwidth = 0.0
 
     def measure(self) -> Limits:
         for _ in range(_BURSTS):
             for instruction, probe in self._multipliers.items():
                 rate = self._rate(probe, _STEPS) * instruction.flops_per_step
                 self._flops |= {x: max(rate, self._flops.get(x, 0)) for x in instruction.dtypes}
-            self._bandwidths.append(max(map(self._bytes_per_second, self._readers)))
-        best, usual = max(self._bandwidths), statistics.median(self._bandwidths)
-        return Limits("measured", dict(self._flops), best, usual)
+            self.bandwidth()
+        return Limits("measured", dict(self._flops), self._bandwidth)
 
-    def _bytes_per_second(self, reader: Reader) -> float:
-        steps = self._share // reader.bytes_per_step
-        return self._rate(self._readers[reader], steps) * reader.bytes_per_step
+    def bandwidth(self) -> float:
+        """That of the fastest reader, at this moment."""
+        best = max(
+            self._rate(probe, self._share // reader.bytes_per_step) * reader.bytes_per_step
+            for reader, probe in self._readers.items()
+        )
+        self._bandwidth = max(self._bandwidth, best)
+        return best
 
     def _rate(self, probe: Callable[[int, int], None], steps: int) -> float:
         """Steps per second over all threads, from the first one's start to the last one's end."""

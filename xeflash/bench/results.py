@@ -33,27 +33,27 @@ class Timing:
 
 @dataclass(frozen=True)
 class Limits:
-    """The most that the device can do, per second. `basis` is "measured" or "nominal".
-
-    Attributes:
-        usual_bandwidth: The median of the measurements, of which `bandwidth` is the best.
-    """
+    """The most that the device can do, per second. `basis` is "measured" or "nominal"."""
 
     basis: str
     flops: dict[str, float]
     bandwidth: float | None
-    usual_bandwidth: float | None = None
 
 
 @dataclass
 class Case:
-    """`timings` and `skipped` are by contender."""
+    """
+    Attributes:
+        timings, skipped: By contender.
+        bandwidth: As measured just before and after a decoding case, since it varies by the minute.
+    """
 
     workload: Workload
     dtype: str
     kv_bytes: int
     timings: dict[str, Timing] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
+    bandwidth: float | None = None
 
     def __str__(self) -> str:
         return f"{self.workload.name} {self.dtype}"
@@ -67,7 +67,7 @@ class Case:
         if isinstance(self.workload, Int8Products):
             most = limits.flops.get("i8", most)
         if self.workload.decodes:
-            work, most = self.kv_bytes, limits.bandwidth
+            work, most = self.kv_bytes, self.bandwidth or limits.bandwidth
         return work / self.timings[contender].median / most if most else None
 
 
@@ -160,6 +160,7 @@ class Results:
             "workload": asdict(case.workload),
             "dtype": case.dtype,
             "flops": case.workload.flops,
+            "bandwidth": case.bandwidth,
             "best_peer": self.best_peer(case),
             "speedup": {device: self.speedup(case, device) for device in self.ours},
             "contenders": contenders,

@@ -24,8 +24,6 @@ def _limits(results: Results) -> str:
     limits = results.limits
     peaks = ", ".join(f"{dtype} {flops / 1e9:,.0f}" for dtype, flops in limits.flops.items())
     bandwidth = f"{limits.bandwidth / 1e9:,.1f} GB/s" if limits.bandwidth else "unknown"
-    if limits.usual_bandwidth:
-        bandwidth += f" at best, and {limits.usual_bandwidth / 1e9:,.1f} as a median"
     return (
         f"{limits.basis} peak: {peaks or 'unknown'} GFLOP/s; {limits.basis} bandwidth: {bandwidth}"
     )
@@ -55,11 +53,13 @@ def _figures(results: Results, case: Case, name: str) -> list[str]:
     if (timing := case.timings.get(name)) is None:
         return ["-"] * 6
     share = case.share(name, results.limits)
+    limit = "bw" if case.workload.decodes else "pk"
+    limit = f"of {case.bandwidth / 1e9:.0f} GB/s" if case.bandwidth else limit
     return [
         _milliseconds(timing.median),
         _milliseconds(timing.device_seconds),
         f"{case.gflops(name):,.0f}",
-        "-" if share is None else f"{share:.0%} {'bw' if case.workload.decodes else 'pk'}",
+        "-" if share is None else f"{share:.0%} {limit}",
         f"{timing.chosen.error:.0e}",
         f"{timing.chosen.first_call:.2f}",
     ]
