@@ -14,7 +14,7 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from xeflash_runtime import cache
-from xeflash_runtime.host import cpus, linker, threads
+from xeflash_runtime.host import cpus, linker, openmp, threads
 from xeflash_runtime.host.records import MASK_WORDS, STACK_BYTES
 
 
@@ -33,7 +33,9 @@ def run(record: bytes) -> None:
     global _size
     if (wanted := threads.for_a_call()) != _size:
         _size = wanted
-        _resize(wanted if _has_semaphores else 1)
+        count, is_pytorchs = wanted
+        team = openmp.entry_points() if is_pytorchs else openmp.NONE
+        _resize(count if _has_semaphores else 1, *team)
     function = _run_interruptibly if threading.get_ident() == _main_thread else _run
     # As an argument, the stack outlives a daemon thread's locals, which go at interpreter exit.
     function(record, _thread.stack)
@@ -65,7 +67,7 @@ def _object_file() -> bytes:
 
 def _start() -> None:
     global _main_thread, _size, _has_semaphores
-    _main_thread, _size = threading.main_thread().ident, 0
+    _main_thread, _size = threading.main_thread().ident, None
     threads.look_again()
     mask = sum(1 << cpu for cpu in cpus.allowed() if cpu < MASK_WORDS * 64)
     follows_main = struct.pack("q", not cpus.openmp_pins_threads())
@@ -80,12 +82,13 @@ _library = linker.link(_binary, [*_POOL_FUNCTIONS, "enter_default_mode", "restor
 _library.detach()
 _reset = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p)(_library["xeflash_reset"])
 # It keeps the GIL, so that `_size` and the pool agree whichever threads set them.
-_resize = ctypes.PYFUNCTYPE(None, ctypes.c_int64)(_library["xeflash_resize"])
+_resize = ctypes.PYFUNCTYPE(None, *[ctypes.c_int64] * 3)(_library["xeflash_resize"])
 _RUN_TYPES = None, ctypes.c_char_p, ctypes.c_char_p
 _run = ctypes.CFUNCTYPE(*_RUN_TYPES)(_library["xeflash_run"])
 _run_interruptibly = ctypes.PYFUNCTYPE(*_RUN_TYPES)(_library["xeflash_run_interruptibly"])
 _main_thread: int | None = None
-_size, _has_semaphores = 0, False
+_size: tuple[int, bool] | None = None
+_has_semaphores = False
 _thread = _Thread()
 
 _start()

@@ -7,6 +7,8 @@ is read only then, and a worker that arrives late finds nothing to claim. The ca
 it waits only for groups that are already running. Claims shrink to one group towards the end of a
 launch, so that nobody waits long for a slow core to finish its last.
 
+Beside PyTorch, the threads of its OpenMP runtime claim tickets in the place of the pool's workers.
+
 Between groups, Python's main thread now and then takes the GIL to run signal handlers. If one
 raises, every thread skips the call's remaining groups, and the call ends in the usual way.
 """
@@ -14,7 +16,14 @@ raises, every thread skips the call's remaining groups, and the call ends in the
 from xeflash_runtime.host.assembler import Code, Word
 from xeflash_runtime.host.float_mode import FloatMode
 from xeflash_runtime.host.placement import Placement
-from xeflash_runtime.host.records import ARRAY_DATA, Call, Launch, Settings
+from xeflash_runtime.host.records import (
+    ARRAY_DATA,
+    MAX_THREADS,
+    STACK_BYTES,
+    Call,
+    Launch,
+    Settings,
+)
 from xeflash_runtime.host.systems import failed, system_for
 
 # Times are in nanoseconds. A launch is judged by what it took the last time, or has taken so far.
@@ -34,6 +43,8 @@ _LINE_WORDS = 8
 _KERNEL, _PARAMETERS, _FIRST_TICKET, _CALLER = range(4)
 # What a caller keeps on its own stack. Its Python state is 0 unless it handles signals.
 _STOPPED, _STACK, _PYTHON_STATE, _NEXT_CHECK, _FLOAT_MODE = _CALLER_WORDS = range(5)
+# What a caller knows of a launch that it shares.
+_LAUNCH, _FIRST_GROUP, _STARTED, _END, _OWNER, _NUMBERING = _SHARED_WORDS = range(6)
 _SEMAPHORE_WORDS = 16
 
 
@@ -54,7 +65,7 @@ _LINES = (
     ("next", "end", "batch", "urgent", "caller_cpu", "job"),
     ("done", "awaited"),
     ("owned", "last_shared"),
-    ("threads", "workers", "sleepers"),
+    ("threads", "workers", "sleepers", "run_in_team", "number_in_team"),
     ("alarm",),
     ("finished",),
 )
@@ -190,12 +201,49 @@ def module_text(triple: str) -> str:
                     system.wait_unless_signalled(pool.finished)
 
     @code.define
+    def lead(shared: Word) -> None:
+        """The caller's part of a launch that it shares."""
+        launch, started, own = shared[_LAUNCH], shared[_STARTED], code.local()
+        own[0] = shared[_FIRST_GROUP]
+        with loop(unclaimed):
+            own[0] += run_batch(1)
+            is_calm = (pool.urgent.load() | pool.run_in_team.load()).equals(0)
+            with when(is_calm), when(now() - started > _WAKE):
+                pool.urgent.store(1)
+        with when(own[0] > 0):
+            launch[Launch.COST] = (now() - started) * launch[Launch.GROUPS] // own[0]
+        wait_for(shared[_END], shared[_OWNER])
+
+    @code.define
+    def help_out() -> None:
+        own_mode = float_mode.enter_default()
+        with loop(unclaimed):
+            run_batch(0)
+        float_mode.restore(own_mode)
+
+    @code.define
+    def help_out_on(stack: Word) -> None:
+        with system.on_stack(stack):
+            help_out()
+
+    @code.define
+    def team_member(shared: Word) -> None:
+        """OMP_STACKSIZE may leave a borrowed thread too small a stack, so each is lent one."""
+        number = call(shared[_NUMBERING]) & 0xFFFF_FFFF
+        with when(number.equals(0)):
+            lead(shared)
+        with when((number > 0) & (number < MAX_THREADS)):
+            stack = code.shared("stacks", MAX_THREADS).at(number)
+            with when(stack[0].equals(0)):
+                stack[0] = call("malloc", STACK_BYTES)
+            with when(stack[0]):
+                help_out_on(stack[0])
+
+    @code.define
     def share(
         launch: Word, parameters: Word, first: Word, batch: Word, started: Word, caller: Word
     ) -> None:
         """Run the groups from `first` on with the workers."""
-        own = code.local()
-        own[0] = first
         groups, start = launch[Launch.GROUPS], pool.end.load()
         end = start + groups - first
         job = pool.job
@@ -204,15 +252,17 @@ def module_text(triple: str) -> str:
         pool.batch.store(batch)
         pool.caller_cpu.store(placement.current_cpu())
         back_to_back = started - pool.last_shared[0] < _SPIN
-        pool.urgent.store(back_to_back | (launch[Launch.COST] > _WAKE) | (now() - started > _WAKE))
+        is_long = (launch[Launch.COST] > _WAKE) | (now() - started > _WAKE)
+        run_in_team, shared = pool.run_in_team.load(), code.local(len(_SHARED_WORDS))
+        shared[_LAUNCH], shared[_FIRST_GROUP], shared[_STARTED] = launch, first, started
+        shared[_END], shared[_OWNER], shared[_NUMBERING] = end, caller, pool.number_in_team.load()
+        pool.urgent.store((back_to_back | is_long) & run_in_team.equals(0))
         pool.end.store(end)
-        with loop(unclaimed):
-            own[0] += run_batch(1)
-            with when(pool.urgent.load().equals(0)), when(now() - started > _WAKE):
-                pool.urgent.store(1)
-        with when(own[0] > 0):
-            launch[Launch.COST] = (now() - started) * groups // own[0]
-        wait_for(end, caller)
+        with when(run_in_team):
+            member = code.function_address("team_member", 1)
+            call(run_in_team, member, shared, pool.threads.load(), 0)
+        with when(run_in_team.equals(0)):
+            lead(shared)
         pool.last_shared[0] = now()
 
     @code.define
@@ -264,7 +314,11 @@ def module_text(triple: str) -> str:
         call("PyEval_RestoreThread", python_state)
 
     @code.define
-    def xeflash_resize(threads: Word) -> None:
+    def xeflash_resize(threads: Word, run_in_team: Word, number_in_team: Word) -> None:
+        """The last two are `openmp.entry_points`. A caller may be reading them, in that order."""
+        with when(number_in_team):
+            pool.number_in_team.store(number_in_team)
+        pool.run_in_team.store(run_in_team)
         pool.threads.store(threads)
 
     @code.define

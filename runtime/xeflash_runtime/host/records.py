@@ -4,6 +4,7 @@ from enum import IntEnum
 
 # Kernels may use 1 MB, and the C library and signal handlers need some more.
 STACK_BYTES = 2 * 2**20
+MAX_THREADS = 4096
 NOT_A_BUFFER = -1
 # A launch that has never run is shared: planning it took longer than waking a worker does.
 UNKNOWN_COST = 2**40

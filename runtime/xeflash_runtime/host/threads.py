@@ -6,9 +6,9 @@ import time
 
 from xeflash_runtime.errors import Error
 from xeflash_runtime.host import cpus
+from xeflash_runtime.host.records import MAX_THREADS
 
 _VARIABLE = "XEFLASH_NUM_THREADS"
-_MAX_THREADS = 4096
 # Reading the environment and the affinity mask takes as long as a small call does.
 _SECONDS_BETWEEN_LOOKS = 0.05
 
@@ -28,7 +28,7 @@ def get_num_threads() -> int:
     is loaded, OMP_NUM_THREADS, and the CPUs and the quota that the process has.
     """
     look_again()
-    return for_a_call()
+    return for_a_call()[0]
 
 
 def set_num_threads(count: int | None) -> None:
@@ -38,18 +38,21 @@ def set_num_threads(count: int | None) -> None:
     look_again()
 
 
-def for_a_call() -> int:
-    """`get_num_threads`, but quick, and a moment late for a change made outside Python."""
+def for_a_call() -> tuple[int, bool]:
+    """`get_num_threads`, and whether that is PyTorch's setting.
+
+    It is quick, and a moment late for a change made outside Python.
+    """
     global _seen
     ours, otherwise, expiry = _seen
     if (now := time.monotonic()) > expiry:
         ours, otherwise = _chosen or _from_our_variable(), _from_openmp() or cpus.count()
         _seen = ours, otherwise, now + _SECONDS_BETWEEN_LOOKS
     if ours:
-        return ours
+        return ours, False
     # Another thread may be halfway through importing it.
     from_torch = getattr(sys.modules.get("torch"), "get_num_threads", None)
-    return from_torch() if from_torch else otherwise
+    return (from_torch(), True) if from_torch else (otherwise, False)
 
 
 def look_again() -> None:
@@ -65,10 +68,10 @@ def _from_our_variable() -> int | None:
 def _from_openmp() -> int | None:
     """The outermost level's count. OpenMP ignores a bad value too."""
     text = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    return min(int(text), _MAX_THREADS) if text.isdecimal() else None
+    return min(int(text), MAX_THREADS) if text.isdecimal() else None
 
 
 def _checked(what: str, count: object) -> int:
-    if not isinstance(count, int) or not 1 <= count <= _MAX_THREADS:
-        raise Error(f"{what} is {count!r}; expected a whole number from 1 to {_MAX_THREADS}")
+    if not isinstance(count, int) or not 1 <= count <= MAX_THREADS:
+        raise Error(f"{what} is {count!r}; expected a whole number from 1 to {MAX_THREADS}")
     return count
