@@ -30,6 +30,14 @@ WHO = """
     call i32 @usleep(i32 200)
     %thread = call i64 @pthread_self()
     store i64 %thread, ptr %at"""
+# Doubles the least subnormal number.
+DOUBLE = """
+    %mine = getelementptr float, ptr %at, i64 1
+    store volatile i32 1, ptr %mine
+    call i32 @usleep(i32 1000)
+    %tiny = load volatile float, ptr %mine
+    %twice = fadd float %tiny, %tiny
+    store float %twice, ptr %mine"""
 DECLARATIONS = """
 declare float @logf(float)
 declare void @no_such_function()

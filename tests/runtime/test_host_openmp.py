@@ -25,14 +25,7 @@ hungry = program('''
     call ptr @memset(ptr %memory, i32 1, i64 1048576) nobuiltin
 ''' + MEET)
 run(hungry, 3)
-double = program('''
-    %mine = getelementptr float, ptr %at, i64 1
-    store volatile i32 1, ptr %mine
-    call i32 @usleep(i32 1000)
-    %tiny = load volatile float, ptr %mine
-    %twice = fadd float %tiny, %tiny
-    store float %twice, ptr %mine''')
-assert (run(double, 64).view("i4")[1::2] == 2).all()
+assert (run(program(DOUBLE), 64).view("i4")[1::2] == 2).all()
 assert set(os.listdir("/proc/self/task")) == threads
 least = torch.ones(10**6, dtype=torch.int32).view(torch.float32)
 assert not (least + least).view(torch.int32).any()  # they flush again

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import xeflash
-from runtime.test_host import MEET, WHO, in_new_process, program, run
+from runtime.test_host import DOUBLE, MEET, WHO, in_new_process, program, run
 from xeflash_runtime.host import cpus
 
 needs_two_cpus = pytest.mark.skipif(len(cpus.allowed()) < 2, reason="needs Linux and two CPUs")
@@ -147,14 +147,7 @@ def test_the_number_of_threads_changes_neither_the_device_nor_a_bit():
 
 def test_every_thread_computes_in_the_default_floating_point_mode():
     torch = pytest.importorskip("torch")
-    # The least subnormal number, doubled.
-    double = program("""
-        %mine = getelementptr float, ptr %at, i64 1
-        store volatile i32 1, ptr %mine
-        call i32 @usleep(i32 1000)
-        %tiny = load volatile float, ptr %mine
-        %twice = fadd float %tiny, %tiny
-        store float %twice, ptr %mine""")
+    double = program(DOUBLE)
     xeflash.set_num_threads(8)  # New workers inherit the mode of the thread that starts them.
     if not torch.set_flush_denormal(True):
         pytest.skip("this CPU cannot flush subnormal numbers")
