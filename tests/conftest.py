@@ -6,6 +6,8 @@ from unittest.mock import Mock
 
 import pytest
 
+from poison import poison_buffers
+
 if sys.platform == "win32" and hasattr(ctypes.windll.ntdll, "wine_get_version"):
     # Wine 8 aborts in this query, which `platform.machine()` can do without.
     platform._wmi_query = Mock(side_effect=OSError)
@@ -20,4 +22,5 @@ def temporary_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XEFLASH_CACHE_DIR", str(root / "cache"))
         patch.setenv("XEFLASH_DATA_DIR", str(tmp_path_factory.mktemp("data")))
+        poison_buffers(patch)  # in this process only
         yield

@@ -17,7 +17,7 @@ from ...ir.expr import ZERO, Axis, Expr, Load, Reduce, Tensor, as_index
 from ...ir.kernel import For, Layout, Let, Statement, Write, let, when
 from ...ir.patterns import tensors_read
 from ...ir.program import Store
-from ...ir.rewrite import Substitution, rewriter, substitute
+from ...ir.rewrite import Substitution, find, rewriter, substitute
 from ...ir.scalar import identity, op
 from .loops import Job, Loops, Place
 
@@ -58,6 +58,17 @@ class Epilogue:
         shape = (as_index(MOST_ROWS), as_index(loops.stretch))
         waiting = replace(product.store.tensor, shape=shape)
         return cls(product, tuple(users), packing, totals, waiting, loops.width)
+
+    @property
+    def reads_earlier_tiles(self) -> bool:
+        """Past a trimmed step's count, their buffers hold anything, such as NaN."""
+        fresh = {self.product.store.tensor}
+        for job in self.users:
+            loads = (x for x in find(Load, job.store.value) if job.other in x.varies)
+            if any(x.tensor.space == "private" and x.tensor not in fresh for x in loads):
+                return True
+            fresh.add(job.store.tensor)
+        return False
 
     def around(
         self, blocks: list[Statement], across: tuple[Axis, ...], place: Place

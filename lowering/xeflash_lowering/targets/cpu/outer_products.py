@@ -13,7 +13,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 from ...ir import index
-from ...ir.dtypes import I1
 from ...ir.expr import ZERO, Axis, Expr, as_index
 from ...ir.kernel import Carry, For, Prefetch, Statement, Write, new_tile, when
 from ...ir.patterns import tensors_read
@@ -102,10 +101,8 @@ class OuterProducts:
             return False
         if not (self.epilogue and self.epilogue.totals):
             return self._is_even
-        # The repeats must be hidden from the totals, and a mask in a buffer ends at the count.
-        read = tensors_read(*(job.store.value for job in self.epilogue.users))
-        is_stale = any(x.space == "private" and x.dtype is I1 for x in read)
-        return self._is_even and self.loops.hides and not is_stale
+        # The repeats must be hidden from the totals.
+        return self._is_even and self.loops.hides and not self.epilogue.reads_earlier_tiles
 
     @property
     def _late(self) -> Epilogue | None:
