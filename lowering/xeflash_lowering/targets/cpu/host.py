@@ -86,12 +86,17 @@ class Host(Cpu):
             return strip_choices(nest, default)
         return super().choices(nest, default)
 
-    def _blocked(self, kernel: Kernel, schedule: Schedule, fallback: bool) -> Kernel:
+    def _blocked(self, kernel: Kernel, schedule: Schedule, operands: Operands) -> Kernel:
         if isinstance(schedule, StripSchedule):
             return lower_strips(
-                kernel, schedule.multiple, self._loops(), self.units, self.workers, fallback
+                kernel,
+                schedule.multiple,
+                self._loops(),
+                self.units,
+                self.workers,
+                operands.fallback,
             )
-        return super()._blocked(kernel, schedule, fallback)
+        return super()._blocked(kernel, schedule, operands)
 
     def lower(self, kernel: Kernel, schedule: Schedule, operands: Operands) -> Kernel:
         kernel = super().lower(kernel, schedule, operands)

@@ -4,6 +4,8 @@ import os
 from dataclasses import dataclass
 from typing import Self
 
+WORKERS_OF_A_THREAD = 4  # several, so that uneven pieces of work even out
+
 
 @dataclass(frozen=True)
 class Processor:
@@ -29,5 +31,4 @@ class Processor:
 
     @property
     def workers(self) -> int:
-        """Several for each thread, so that uneven pieces of work even out."""
-        return 4 * self.threads
+        return WORKERS_OF_A_THREAD * self.threads

@@ -23,6 +23,7 @@ from .blocking import block_registers
 from .contiguity import assume_contiguous
 from .edges import stored_counts
 from .errands import add_errands
+from .interleave import Heads, interleave
 from .machine import SpirvCpuMachine
 from .producers import produce_words
 from .products import ProductLoops
@@ -44,6 +45,7 @@ class VectorSchedule(Schedule):
         peels: A loop that has only masks to lose gets a steady form without them.
         packs: Operands go to a dot product where the CPU has one for their type.
         lookahead: A vector load asks for what it will load so many steps on.
+        interleaves: A worker may take several heads through each step. See `interleave`.
     """
 
     streams: bool = False
@@ -51,6 +53,7 @@ class VectorSchedule(Schedule):
     peels: bool = True
     packs: bool = True
     lookahead: int = 1
+    interleaves: bool = False
 
 
 @dataclass(frozen=True)
@@ -100,7 +103,7 @@ class Cpu(Target):
             turned = replace(nest, rows=nest.columns, columns=None)
             return replace(self._plain_schedule(turned), transposed=True)
         if nest.size(nest.rows) <= self.lanes // 2:
-            return self._few_rows_schedule(nest)
+            return self._few_rows_schedule(nest, operands)
         if nest.chained or nest.size(nest.columns) < self.lanes:
             rows = self._rows(nest.size(nest.rows))
             in_sixes = self._loops().narrow or rows == 3 * self.lanes  # the keys in a block
@@ -122,7 +125,7 @@ class Cpu(Target):
             )
         return self._matmul_schedule(nest)
 
-    def _few_rows_schedule(self, nest: Nest) -> VectorSchedule:
+    def _few_rows_schedule(self, nest: Nest, operands: Operands) -> VectorSchedule:
         unit = native_unit(self.units, nest.operand_types)
         rows = max(nest.size(nest.rows), 1)
         # Very few rows wait for memory, and gain more from short steps than from pairs of bf16.
@@ -147,6 +150,7 @@ class Cpu(Target):
             multiple=multiple,
             stretch=_STRETCH,
             packs=unit is not None,
+            interleaves=nest.chained and not operands.fallback,
         )
 
     def _matmul_schedule(self, nest: Nest) -> VectorSchedule:
@@ -234,12 +238,13 @@ class Cpu(Target):
         results = {write.store.tensor for write in writes}
         results -= {x.store.tensor for x in writes if accumulates(x)}  # another kernel rounds those
         coarse = schedule.multiplies_bytes or all(tensor.dtype in HALVES for tensor in results)
-        kernel = reuse_buffers(self._blocked(kernel, schedule, operands.fallback))
+        kernel = reuse_buffers(self._blocked(kernel, schedule, operands))
         return approximate(kernel, 3 if coarse else 5, self.scales)
 
-    def _blocked(self, kernel: Kernel, schedule: Schedule, fallback: bool) -> Kernel:
+    def _blocked(self, kernel: Kernel, schedule: Schedule, operands: Operands) -> Kernel:
         assert isinstance(schedule, VectorSchedule)
         kernel = add_steady_loops(kernel, schedule.speculates, schedule.peels)
+        heads = Heads.of(kernel, operands.memory) if schedule.interleaves else None
         loops = replace(self._loops(), lookahead=schedule.lookahead)
         for axis, count in stored_counts(kernel).items() if schedule.transposed else ():
             loops.trim(axis, count)  # so the operand that is broadcast needs no masked copy
@@ -251,7 +256,8 @@ class Cpu(Target):
             kernel = pack_operands(kernel, self.units, loops.words, not schedule.rows_along_lanes)
         if schedule.rows_along_lanes:
             kernel = produce_words(kernel, loops.words)
-        return block_registers(kernel, loops, schedule.rows_along_lanes)
+        kernel = block_registers(kernel, loops, schedule.rows_along_lanes)
+        return interleave(kernel, heads, operands.memory, self.workers) if heads else kernel
 
 
 CPU = Cpu()
