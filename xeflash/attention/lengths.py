@@ -53,6 +53,8 @@ def checked_offsets(name: str, value: object, tokens: int) -> HostArray:
 
 
 def check_lengths(lengths: HostArray, keys: int | HostArray) -> None:
+    if isinstance(keys, int) and _largest(lengths) <= keys:
+        return
     wrong = (lengths < 0) | (lengths > keys)
     limit = keys if isinstance(keys, int) else "the keys of its sequence"
     refuse("kv_lengths", lengths, wrong, f"a length must be from 0 to {limit}")
@@ -60,9 +62,18 @@ def check_lengths(lengths: HostArray, keys: int | HostArray) -> None:
 
 def check_pages(table: HostArray, lengths: HostArray, pages: int, page_length: int) -> None:
     """Entries past a length are padding, and may hold anything."""
+    table = table[:, : -(-_largest(lengths) // page_length)]
+    if _largest(table) < pages:
+        return
     used = np.arange(table.shape[1]) * page_length < lengths[:, None]
     wrong = used & ((table < 0) | (table >= pages))
     refuse("block_table", table, wrong, f"the caches have {pages} pages")
+
+
+def _largest(integers: HostArray) -> int:
+    """A negative number counts as larger than any other. `max` would take a microsecond more."""
+    unsigned = integers.view(np.uint64)
+    return int(unsigned.item(unsigned.argmax())) if unsigned.size else 0
 
 
 def refuse(name: str, values: HostArray, wrong: HostArray, reason: str, start: int = 0) -> None:
