@@ -118,6 +118,16 @@ def test_split_keys_give_an_lse_beside_several_tiles_of_columns(device_name):
         assert_close(got, wanted)
 
 
+@pytest.mark.parametrize("window", [None, (700, 0)])
+def test_the_parts_of_split_keys_cover_what_each_entry_sees(any_device, window):
+    q, k, v = inputs(batch=2, heads=2, kv_heads=1, queries=1, keys=2100, dtype="f2")
+    for lengths in ([2048, 0], [2100, 1], [257, 1290]):
+        options = {"kv_lengths": np.array(lengths), "window": window}
+        actual = xeflash.attention(q, k, v, **options, return_lse=True, device=any_device)
+        for got, wanted in zip(actual, reference(q, k, v, **options), strict=True):
+            assert_close(got, wanted)
+
+
 @pytest.mark.parametrize("queries", [257, pytest.param(197, marks=pytest.mark.slow)])
 def test_rows_that_are_left_over_from_whole_tiles(queries, one_device):
     arrays = inputs(queries=queries, keys=queries + 9)

@@ -128,6 +128,14 @@ def test_split_keys_merge_to_the_same_values_with_empty_parts_and_rows(form, par
     Oracle(function).is_kept_by(with_kernels(fused, kernels))
 
 
+def test_the_parts_divide_only_the_keys_that_some_row_sees():
+    function = read(attention(3, 400, 4, window=(301, 345)))
+    fused = to_kernels(function)
+    kernels = split_keys(*kernels_of(fused), 4, multiple=4)
+    assert {static(each.axis.extent) for each in find(Reduce, *kernels[0].exprs)} == {4, 12}
+    Oracle(function).is_kept_by(with_kernels(fused, kernels))
+
+
 @pytest.mark.parametrize(
     "reduce",
     [

@@ -10,11 +10,13 @@ import math
 
 import numpy as np
 
-from ...ir.expr import TRUE, Expr, Reduce
+from ...ir.affine import is_affine, steps_where
+from ...ir.expr import TRUE, ZERO, Expr, Reduce
 from ...ir.patterns import factors, multiplied, zero_unless
 from ...ir.program import Compute
 from ...ir.rewrite import axes_in, find, replacer, walk
-from ...ir.scalar import equal, op, select
+from ...ir.scalar import conjuncts, equal, op, select
+from ...schedule.nest import describe
 from ..masks.simplify import visible_part
 from ..tiling.split_sums import PART_MULTIPLE, Parts
 from .headroom import HEADROOM, cancel_headroom, needs_headroom
@@ -43,7 +45,7 @@ def split_keys(compute: Compute, count: int, multiple: int = PART_MULTIPLE) -> l
     ):
         return [compute]
 
-    parts = Parts(keys, count, multiple)
+    parts = Parts(keys, count, multiple, _visible_keys(compute, maximum))
     visible, score = visible_part(parts(maximum.body))
     score = select(visible & parts.inside, score, -math.inf)
     # Where any reference does as well as the maximum, a part need not find the true one.
@@ -75,3 +77,16 @@ def split_keys(compute: Compute, count: int, multiple: int = PART_MULTIPLE) -> l
         merged[total] = added * headroom
     first_kernel, merge = parts.kernels(compute, merged, "the keys are split")
     return [first_kernel, cancel_headroom(merge)]
+
+
+def _visible_keys(compute: Compute, maximum: Reduce) -> tuple[Expr, Expr]:
+    """The first key and the one after the last, for all the rows that read the same keys.
+
+    A cache is mostly empty, or a window shows only its end, and then most parts would be idle.
+    """
+    keys, streamed = maximum.axis, describe(compute).streamed
+    own = [a for a in compute.axes if streamed and all(a in x.varies for x in streamed)]
+    rows = [axis for axis in compute.axes if axis not in own]
+    conditions = conjuncts(visible_part(maximum.body)[0])
+    limits = [x for x in conditions if keys in x.varies and is_affine(x, rows, keys)]
+    return steps_where(limits, rows, keys, ZERO, keys.extent, everywhere=False)

@@ -17,15 +17,27 @@ _LEAST_INNER = 64
 
 
 class Parts:
-    """An axis cut into up to `count` parts: `axis = part*length + inner`, where `inside` holds."""
+    """An axis cut into up to `count` parts: `axis = part*length + inner`, where `inside` holds.
 
-    def __init__(self, axis: Axis, count: int, multiple: int = PART_MULTIPLE) -> None:
-        length = ceil_divide(axis.extent, count * multiple) * multiple
+    With `ends`, the parts divide only the points from about the first of those to the second.
+    """
+
+    def __init__(
+        self,
+        axis: Axis,
+        count: int,
+        multiple: int = PART_MULTIPLE,
+        ends: tuple[Expr, Expr] | None = None,
+    ) -> None:
+        start, stop = ends or (ZERO, axis.extent)
+        is_whole = start is ZERO and stop is axis.extent
+        start = start // multiple * multiple
+        length = ceil_divide(op("max", stop - start, 0), count * multiple) * multiple
         # A call may be far shorter than the length for which `count` was chosen.
-        filled = op("min", ceil_divide(axis.extent, op("max", length, 1)), count)
-        used = filled if length.free else count
+        least = op("max", length, 1) if is_whole else multiple
+        used = op("min", ceil_divide(axis.extent, least), count) if length.free else count
         self.axis, self.part, self.inner = axis, Axis("part", used), Axis(axis.name, length)
-        self.position = self.part * self.inner.extent + self.inner
+        self.position = start + self.part * self.inner.extent + self.inner
         self.inside = self.position < axis.extent
         self.stores: list[Store] = []
 
