@@ -5,6 +5,7 @@ import pytest
 
 import xeflash
 from api.reference import assert_close, inputs, reference
+from linalg_writer import Writer
 from outside_tools import require
 from runtime.tiny_kernels import device_for
 from xeflash.cli.attention import Variant
@@ -13,6 +14,7 @@ from xeflash_lowering.ir.kernel import For, Let, statements
 from xeflash_lowering.ir.rewrite import walk
 from xeflash_lowering.ir.scalar import operands
 from xeflash_lowering.pipeline import Compilation
+from xeflash_lowering.reader import read
 from xeflash_lowering.targets.registry import find_target
 
 
@@ -25,6 +27,21 @@ def test_dk_and_dv_share_a_kernel_only_if_it_keeps_its_rows(size, sums):
     schedules = compilation("xe2", head_size=size, backward=True).schedules
     found = [(len(nest.outer_products), x.rows) for nest, x in schedules if nest.products]
     assert found == [(count, 16) for count in sums]
+
+
+@pytest.mark.parametrize("spec", ["sim:xe-hpg", "sim:xe-lp"])
+def test_a_few_queries_of_a_group_share_a_work_group(spec):
+    arrays = inputs(1, 6, 2, queries=5, keys=70, size=32, dtype="f2")
+    options = {"causal": True, "kv_lengths": np.array([61]), "sinks": np.arange(6, dtype="f4")}
+    out = xeflash.attention(*arrays, **options, device=device_for(spec))
+    assert_close(out, reference(*arrays, **options)[0])
+
+    w = Writer()
+    q, k, v = w.argument(3, 5, 32, dtype="f16"), *(w.argument(70, 32, dtype="f16") for _ in "kv")
+    weights = w.softmax(w.contract("gik,jk->gij", q, k, dtype="f32"))
+    text = w.finish(w.contract("gij,jd->gid", weights, v))
+    ((kernel,),) = Compilation(read(text), find_target(spec.removeprefix("sim:"))).vector.launches
+    assert not kernel.grid
 
 
 def test_a_steady_step_masks_no_score_of_a_listed_block():
@@ -65,6 +82,9 @@ def test_partial_blocks_amid_whole_ones_leave_the_steady_step(spec):
         ("bmg", {"head_size": 128, "backward": True, "dtype": "bf16"}),
         ("acm-g10", {"head_size": 128, "dtype": "f32"}),
         ("mtl", {"head_size": 256, "dtype": "f32"}),
+        ("mtl", {"head_size": 128, "decode": True, "group": 4}),
+        ("tgllp", {"head_size": 128, "decode": True, "group": 4}),
+        ("tgllp", {"head_size": 256, "decode": True, "paged": 16}),
     ],
 )
 def test_crowded_kernels_do_not_spill(gpu, options):

@@ -28,6 +28,7 @@ from ...kernel_passes.gpu.split_floats import split_floats
 from ...kernel_passes.gpu.staging import LocalMemory, stage_operands
 from ...kernel_passes.steady import add_steady_branches
 from ...kernel_passes.widen import widen_tiles
+from ...passes.tiling.join_rows import join_rows
 from ...schedule.gpu import plain_schedule, staged_choices
 from ...schedule.nest import Nest
 from ...schedule.operands import Operands
@@ -40,6 +41,7 @@ from .units import LARGE_REGISTER_FILE, dpas_units, fma_units, intel_backend
 
 _LOCAL_BYTES = 64 * 1024
 _SUBGROUPS = 16
+_MOST_JOINED_ROWS = 4  # in a subgroup: each takes registers for an address of its own
 _DEEPEST = 256
 _MULTIPLE = 16
 
@@ -76,6 +78,13 @@ class StagedXe(Target):
     def schedule(self, nest: Nest, operands: Operands) -> Schedule:
         if not nest.products:
             return plain_schedule(nest, self.lanes, lean=True)
+        # The rows of one head would leave most of a work-group idle.
+        if nest.size(nest.rows) <= _SUBGROUPS and (joined := join_rows(nest)) is not None:
+            schedule = self._staged(joined, operands, min(self.rows, _MOST_JOINED_ROWS))
+            return replace(schedule, joins_rows=True, surveys=False)
+        return self._staged(nest, operands, self.rows)
+
+    def _staged(self, nest: Nest, operands: Operands, most_rows: int) -> Schedule:
         native = self._has_dpas and native_unit(self.units, nest.operand_types) is not None
         lean = operands.fallback or not native  # addresses, or pieces, need the registers
         wide = max(x.operand_bytes for x in nest.inner_products or nest.products) > 2
@@ -91,11 +100,11 @@ class StagedXe(Target):
         most = min(
             (self.accumulators >> halvings) * self.lanes * 4 // row.accumulators,
             _LOCAL_BYTES // 2 // _SUBGROUPS // max(parked, 1),
-            self.rows,
+            most_rows,
         )
         most = power_of_two_within(most)
         subgroups = _SUBGROUPS if nest.size(nest.rows) > _SUBGROUPS // 2 * most else _SUBGROUPS // 2
-        if most == 1 and not self._has_dpas:  # more workers, each with less to stage
+        if most == 1 and not self._has_dpas and _wants_more_workers(nest):
             subgroups = 2 * _SUBGROUPS
         rows = power_of_two(-(-nest.size(nest.rows) // subgroups), most)
         keys = 32 if not lean and row.streamed <= 384 else 16
@@ -139,6 +148,13 @@ class StagedXe(Target):
 
     def repack(self, copy: Copy, memory: Memory, name: str) -> Kernel:
         return repack_kernel(copy, memory, name, self.lanes, unaligned=True)
+
+
+def _wants_more_workers(nest: Nest) -> bool:
+    """Each then needs fewer registers for staging, but one that has no row computes too."""
+    widest = max((load.dtype.bytes for load in nest.streamed), default=4)
+    is_bulky = widest > 2 or nest.size(nest.products[0].axis) > 128
+    return is_bulky or nest.size(nest.rows) > 4 * _SUBGROUPS
 
 
 XE_HPG = StagedXe(
