@@ -5,7 +5,7 @@ from dataclasses import replace
 from ...codegen.memory import bytes_of
 from ...errors import CompileError
 from ...ir import index
-from ...ir.expr import Load, Tensor
+from ...ir.expr import ONE, Load, Symbol, Tensor
 from ...ir.kernel import For, Kernel, Statement, Write, exprs_of, rewrite_kernel, statements
 from ...ir.patterns import tensors_read
 from ...ir.rewrite import find
@@ -43,20 +43,27 @@ def _without_unread_stores(kernel: Kernel) -> Kernel:
 
 
 def _lifetimes(kernel: Kernel) -> dict[Tensor, tuple[int, int]]:
-    """In positions of statements. What is in use outside a loop and in it, is so throughout it."""
+    """In positions of statements. What is in use outside a loop and in it, is so throughout it.
+
+    So is what only some of a loop's steps fill, since the others read what those left.
+    """
     spans: dict[Tensor, tuple[int, int]] = {}
-    loops: list[tuple[int, int]] = []
+    loops: list[tuple[For, int, int]] = []
     for at, each in enumerate(statements(kernel.body)):
         end = at + len(list(statements([each]))) - 1
-        loops += [(at, end)] if isinstance(each, For) else []
+        loops += [(each, at, end)] if isinstance(each, For) else []
         used = [load.tensor for load in find(Load, *exprs_of(each))]
         for tensor in used + ([each.store.tensor] if isinstance(each, Write) else []):
             if tensor.space == "private":
                 first, last = spans.get(tensor, (at, end))
                 spans[tensor] = first, max(last, end)
     for tensor, (first, last) in spans.items():
-        for start, end in reversed(loops):
-            if first <= end and last >= start and not (start < first and last <= end):
+        deciding: set[Symbol] = set()  # what decides whether its first use happens
+        for loop, start, end in reversed(loops):
+            is_inside = start < first and last <= end and loop.counter not in deciding
+            if first <= end and last >= start and not is_inside:
+                if start <= first and loop.counter.extent is ONE:
+                    deciding |= loop.stop.varies
                 first, last = min(first, start), max(last, end)
         spans[tensor] = first, last
     return spans
