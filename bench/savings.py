@@ -1,6 +1,6 @@
 """Time what should save work, or cost little, beside the call that it is measured against.
 
-    python bench/savings.py [--device host] [--tokens 32768] [sparse ragged decode int8 dropout]
+    python bench/savings.py [--device host] [--tokens 32768] [group ...]
 
 Each row gives a ratio of times. For a block mask, that is to its share of the dense time.
 """
@@ -17,7 +17,7 @@ import xeflash
 from xeflash.cli.table import table
 from xeflash_runtime.dtypes import numpy_dtype
 
-BLOCK, HEAD_SIZE = 128, 64
+BLOCK, HEAD_SIZE, PAGE = 128, 64, 16
 random = np.random.default_rng(0)
 
 
@@ -80,6 +80,28 @@ def decode(tokens: int, device: str) -> Iterator[Case]:
         yield Case(f"decoding, {dtype} to bf16", quantised, [partial(attend, k, v)])
 
 
+def layouts(tokens: int, device: str) -> Iterator[Case]:
+    pages = random.permutation(max(tokens // 64, 1))[None]
+    length = pages.size * PAGE
+
+    def cache(parts: int, heads: int, size: int, tokens_first: bool) -> Any:
+        if tokens_first:
+            stored = normal(device, parts, length // parts, heads, size, dtype="bf16")
+            return stored.transpose(0, 2, 1, 3)
+        return normal(device, parts, heads, length // parts, size, dtype="bf16")
+
+    for heads, kv_heads, size in ((32, 8, 128), (12, 12, 64)):
+        q, calls = normal(device, 1, heads, 1, size, dtype="bf16"), {}
+        for name, tokens_first in (("heads first", False), ("tokens first", True)):
+            k, v = (cache(1, kv_heads, size, tokens_first) for _ in "kv")
+            calls[name] = partial(xeflash.attention, q, k, v)
+            k, v = (cache(pages.size, kv_heads, size, tokens_first) for _ in "kv")
+            calls[f"pages, {name}"] = partial(xeflash.attention_paged, q, k, v, pages, [length])
+        plain = calls.pop("heads first")
+        for name, call in calls.items():
+            yield Case(f"decoding, {heads} / {kv_heads} heads, {name}", call, [plain])
+
+
 def int8(tokens: int, device: str) -> Iterator[Case]:
     for length, size in ((tokens // 8, 128), (tokens // 32, 64)):
         arrays = (normal(device, 1, 4, length, size, dtype="bf16") for _ in "qkv")
@@ -98,7 +120,7 @@ def dropout(tokens: int, device: str) -> Iterator[Case]:
     yield Case("a training step with dropout", partial(step, dropout=0.1, seed=0), [step])
 
 
-GROUPS = {group.__name__: group for group in (sparse, ragged, decode, int8, dropout)}
+GROUPS = {group.__name__: group for group in (sparse, ragged, decode, layouts, int8, dropout)}
 
 
 def main() -> None:
