@@ -129,10 +129,18 @@ def main() -> None:
     parser.add_argument("--device", default="host")
     parser.add_argument("--tokens", type=int, default=32768)
     options = parser.parse_args()
+    device = xeflash.find_device(options.device)
+
+    def finished(call: Callable[[], object]) -> None:
+        """A call on resident arrays only enqueues its work."""
+        call()
+        device.wait()
+
     rows = [["case", "ms", "baseline, ms", "ratio"]]
     for group in options.groups:
         for case in GROUPS[group](options.tokens, options.device):
-            own, *others = medians(dict(enumerate([case.call, *case.baseline])), rounds=3).values()
+            calls = (partial(finished, call) for call in (case.call, *case.baseline))
+            own, *others = medians(dict(enumerate(calls)), rounds=3).values()
             baseline = sum(others) * case.share
             rows.append(
                 [case.name, *(f"{x:.2f}" for x in (own * 1e3, baseline * 1e3, own / baseline))]
